@@ -134,6 +134,20 @@ def test_exactly_the_changed_rows_move_however_the_work_is_shared(project, follo
         before = now
 
 
+def test_a_row_moves_however_little_a_backfill_changes_it(project, follow):
+    # These differ only in the last byte of two 8-byte words, and DuckDB gives both the same hash.
+    before, after = "shop-eu1-store-4-web", "shop-eu8-store-9-web"
+    rules, memory = project.root / "rules.yaml", Memory("memory")
+    project.write("a", [logs.tomcat(logs.event(1, aid=before))])
+    (without_fingerprint := project.root / "no-enrichments").mkdir()
+    project.run("--enrichments", without_fingerprint)
+    follow(memory)
+    rules.write_text(f"rules: [{{name: app, set: {{aid: {after}}}, always: true}}]")
+    project.job("backfill", "--all", "--rules", rules, "--enrichments", without_fingerprint)
+    follow(memory)
+    assert [row["app_id"] for row in memory.rows] == [after]
+
+
 def test_steps_are_whole_days_that_leave_no_gap(monkeypatch):
     monkeypatch.setattr(differences, "STEP_ROWS", 10)
     rows = Counter({"2024-03-01": 4, "2024-03-02": 6, "2024-03-05": 25, "2024-03-06": 1})

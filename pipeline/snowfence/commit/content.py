@@ -20,11 +20,19 @@ _PLAIN_CONTENT = [*(name for name in CONTENT if BY_COLUMN[name].kind is not Kind
 _IF_TIMELESS = ("useragent", "event_fingerprint")  # without a device time, an id says too little
 
 
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type):
+        return pa.chunked_array([list(map(repr, column.to_pylist()))], pa.string())
+    return (column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column).cast(pa.string())
+
+
 def digests_of(table: pa.Table) -> np.ndarray:
-    """Returns a hash of each row. Stored text has no control characters, so they part the values and stand for null."""
-    plain = (each.cast(pa.int64()) if pa.types.is_timestamp(each.type) else each for each in table.columns)
+    """Returns a hash of each row. Stored text has no control characters, so they part the values and stand for null.
+
+    DuckDB's `hash` will not do: texts that differ only in every eighth byte have just 256 hashes among them.
+    """
     texts = pc.binary_join_element_wise(
-        *(each.cast(pa.string()) for each in plain), "\x1f", null_handling="replace", null_replacement="\0"
+        *map(_as_text, table.columns), "\x1f", null_handling="replace", null_replacement="\0"
     )
     return np.fromiter(map(xxhash.xxh3_64_intdigest, texts.cast(pa.binary()).to_pylist()), np.uint64, len(table))
 

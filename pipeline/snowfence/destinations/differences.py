@@ -18,7 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowfence.columns.typed import JSON_COLUMNS, scratch_database
+from snowfence.columns.typed import JSON_COLUMNS
+from snowfence.commit.content import digests_of
 from snowfence.destinations.feeds import FEEDS, LedgerFeed, PartFeed
 from snowfence.destinations.refill import Refill, matching_rows, refills
 from snowfence.lake.attached import shown_attached, with_outcomes
@@ -294,12 +295,10 @@ class _Candidates:
 
     def hashes(self, store: Store, columns: Sequence[str]) -> pa.Table:
         """Returns each row's key, and a 64-bit hash of these columns."""
-        chosen, hashes = np.zeros(self.rows.part.rows, bool), []
+        chosen = np.zeros(self.rows.part.rows, bool)
         chosen[self.places] = True
-        with scratch_database().cursor() as connection:
-            for table in read_rows(store, [Rows(self.rows.part, chosen)], columns):
-                hashes += connection.from_arrow(table).select("hash(*COLUMNS(*))").to_arrow_table()[0].chunks
-        return pa.table({"key": self.keys, "hash": pa.chunked_array(hashes, pa.uint64())})
+        hashes = map(digests_of, read_rows(store, [Rows(self.rows.part, chosen)], columns))
+        return pa.table({"key": self.keys, "hash": pa.chunked_array(list(hashes), pa.uint64())})
 
 
 def _keys(side: Iterable[_Candidates]) -> pa.Array:
