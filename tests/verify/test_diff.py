@@ -1,5 +1,8 @@
 """A large day is compared in slices of time."""
 
+import random
+
+from snowfence.lake import rows
 from snowfence.verify import diff
 from tests.support.project import Project, broken, hit, item, without_beam
 
@@ -7,6 +10,7 @@ from tests.support.project import Project, broken, hit, item, without_beam
 def test_slices_add_up_to_the_day(tmp_path, monkeypatch):
     without_beam(monkeypatch)
     monkeypatch.setattr(diff, "SLICE_ROWS", 50)
+    monkeypatch.setattr(diff, "PAIRS_AT_ONCE", 7)
     project = Project(tmp_path)
     project.write("a.log", [item(number) if number % 10 == 0 else hit(number) for number in range(100)])
     project.write("b.log", [broken(100)])
@@ -25,3 +29,26 @@ def test_slices_add_up_to_the_day(tmp_path, monkeypatch):
         3,
         3,
     ]
+
+
+def test_events_are_paired_whatever_their_order_in_the_files(tmp_path, monkeypatch):
+    without_beam(monkeypatch)
+    monkeypatch.setattr(diff, "PAIRS_AT_ONCE", 16)
+    monkeypatch.setattr(rows, "_STREAMED_ROWS", 4)
+    project = Project(tmp_path)
+    records = {number: hit(number, aid=f"app{number % 3}", page=f"Page {number}") for number in range(60)}
+    for name in range(3):
+        project.write(f"{name}.log", list(records.values())[name * 20 : name * 20 + 20])
+        project.run()
+    shuffled = random.Random(1).sample(list(records.values()), len(records))
+    for name in range(3):
+        project.write(f"{name}.log", shuffled[name::3])
+    (tmp_path / "rules.yaml").write_text("rules: [{name: app, when: {aid: app1}, set: {aid: new}, always: true}]")
+    staged = project.job("backfill", "--all", "--stage", "--rules", tmp_path / "rules.yaml")
+    (found,) = project.lines("diff", staged["run"])
+    assert [found[name] for name in ("gained", "lost", "changed", "same")] == [0, 0, 20, 40]
+    assert found["columns"] == {"app_id": 20, "event_fingerprint": 20}
+    apps = [example for example in found["examples"] if example["column"] == "app_id"]
+    assert [(int(each["event_id"][-12:], 16) % 3, each["before"], each["after"]) for each in apps] == [
+        (1, "app1", "new")
+    ] * 3

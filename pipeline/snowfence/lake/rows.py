@@ -22,6 +22,8 @@ from snowfence.storage.ranges import LEAST_BYTES, Ranges
 REASONS = ("", "duplicate", "closed", "replaced")
 SHOWN, DUPLICATE, CLOSED, REPLACED = range(4)
 
+_STREAMED_ROWS = 1024
+
 
 @dataclass(frozen=True)
 class _Opened:
@@ -136,11 +138,26 @@ def read_during(store: Store, part: Part, columns: Sequence[str], spans: Sequenc
 def read_numbered(store: Store, part: Part, columns: Sequence[str], numbers: np.ndarray) -> pa.Table:
     """Returns the rows that have the sorted `numbers`. Only their row groups are read, one at a time."""
     with _open(store, part.file) as opened:
-        starts = _group_starts(opened.file)
-        pieces = np.split(numbers, np.searchsorted(numbers, starts[1:-1]))
-        groups = [group for group, rows in enumerate(pieces) if len(rows)]
-        tables = zip(groups, opened.each_group(groups, columns), strict=True)
-        return pa.concat_tables(table.take(pieces[group] - starts[group]) for group, table in tables)
+        wanted = _rows_by_group(opened.file, numbers)
+        return pa.concat_tables(map(pa.Table.take, opened.each_group(list(wanted), columns), wanted.values()))
+
+
+def stream_numbered(store: Store, part: Part, columns: Sequence[str], numbers: np.ndarray) -> Iterator[pa.Table]:
+    """Yields the rows that have the sorted `numbers`. For many columns, it takes far less memory than a row group."""
+    with open_parquet(store, part.file, pre_buffer=False) as file:
+        for group, rows in _rows_by_group(file, numbers).items():
+            batches = file.iter_batches(_STREAMED_ROWS, [group], columns, use_threads=False)
+            for start, batch in zip(range(0, rows[-1] + 1, _STREAMED_ROWS), batches, strict=False):
+                wanted = rows[(start <= rows) & (rows < start + _STREAMED_ROWS)] - start
+                if len(wanted):
+                    yield pa.table(batch if len(wanted) == len(batch) else batch.take(wanted))
+
+
+def _rows_by_group(file: pq.ParquetFile, numbers: np.ndarray) -> dict[int, np.ndarray]:
+    """Returns the row groups that hold rows with the sorted `numbers`, each with the places of those rows in it."""
+    starts = _group_starts(file)
+    pieces = np.split(numbers, np.searchsorted(numbers, starts[1:-1]))
+    return {group: rows - starts[group] for group, rows in enumerate(pieces) if len(rows)}
 
 
 def group_spans(file: pq.ParquetFile) -> list[Span]:

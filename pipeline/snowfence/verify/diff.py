@@ -1,30 +1,49 @@
-"""Events gained, lost and changed: between two states of the lake, or against Snowplow's own output."""
+"""Events gained, lost and changed: between two states of the lake, or against Snowplow's own output.
+
+Events are first matched on a few narrow columns. Only then are whole rows read, some thousands of pairs at a time.
+Arrow reads them, because DuckDB takes some hundreds of megabytes to scan so many columns.
+"""
 
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from snowfence.commit.shares import cut
+from snowfence.commit.shares import by_file, cut
 from snowfence.ingest.listing import LogFile
 from snowfence.lake.entries import Part
 from snowfence.lake.keys import PARTS
 from snowfence.lake.ledger import Snapshot
+from snowfence.lake.rows import SHOWN, read_during, read_mask, stream_numbered
+from snowfence.lake.spans import Span, meets
 from snowfence.lake.views import Connection, naming_damage, open_duckdb, shown_sql
-from snowfence.model.days import Window, moment
+from snowfence.model.days import Window
 from snowfence.model.errors import UsageError
 from snowfence.model.fields import BY_COLUMN, FIELDS, Kind
 from snowfence.model.redaction import redact_field
 from snowfence.model.sql import literal
+from snowfence.model.tables import EVENTS
 from snowfence.storage import Store
 
 EXAMPLES = 3
-SLICE_ROWS = 30_000  # compared at once, old and new together
+SLICE_ROWS = 200_000  # matched at once, old and new together
+PAIRS_AT_ONCE = 8192  # whose whole rows are in memory
+
+_PARTS_AT_ONCE = 8  # read from a bucket
+_COLUMNS = [field.column for field in FIELDS]
+# Snowplow's events have no key. Those that share an id are paired in this order, which is that of their arrival.
+_ARRIVAL = (
+    "collector_tstamp", "dvce_sent_tstamp", "dvce_created_tstamp", "page_url", "domain_userid", "event_fingerprint",
+)  # fmt: skip
 
 _SQL_TYPES = {
     **dict.fromkeys((Kind.INT, Kind.WIDTH, Kind.HEIGHT), "INTEGER"),
@@ -76,17 +95,16 @@ def _same_json(one: str, other: str) -> bool:
     return bool(first == second)
 
 
-def _differs(column: str) -> str:
-    plain = f"old.{column} IS DISTINCT FROM new.{column}"
+def _differing_rows(column: str, old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:
+    """Returns the places at which the values of a column differ."""
+    if old.equals(new):
+        return np.arange(0)
+    unequal = pc.not_equal(old, new)  # null if either value is
+    differs = pc.coalesce(unequal, pc.xor(old.is_null(), new.is_null())).to_numpy().copy()
     if BY_COLUMN[column].kind is Kind.JSON:
-        return f"CASE WHEN {plain} THEN NOT coalesce(same_json(old.{column}, new.{column}), false) ELSE false END"
-    return plain
-
-
-def _connect(snapshot: Snapshot) -> Connection:
-    connection = open_duckdb(snapshot.lake.store)
-    connection.create_function("same_json", _same_json, ["VARCHAR", "VARCHAR"], "BOOLEAN")
-    return connection
+        for row in np.flatnonzero(unequal.fill_null(False)):
+            differs[row] = not _same_json(old[row].as_py(), new[row].as_py())
+    return np.flatnonzero(differs)
 
 
 def _changed(event_id: str, column: str, before: Any, after: Any, raw: bool) -> Example:
@@ -96,50 +114,96 @@ def _changed(event_id: str, column: str, before: Any, after: Any, raw: bool) -> 
     return Example("changed", event_id, column, *shown, differs_at=len(shared))
 
 
-def _compare(
-    connection: Connection, found: DayDiff, old: str, new: str, failures: str, ignored: Sequence[str], raw: bool
-) -> None:
-    """Adds to `found` what differs between two queries for events, which are matched on their column `pair`."""
-    columns = [field.column for field in FIELDS if field.column not in ignored]
-    differing = ", ".join(f"CASE WHEN {_differs(column)} THEN '{column}' END" for column in columns)
-    connection.execute(f"""
-        CREATE OR REPLACE TEMP TABLE pairs AS
-        SELECT pair, coalesce(new.event_id, old.event_id) AS event_id,
-               CASE WHEN old.pair IS NULL THEN 'gained' WHEN new.pair IS NULL THEN 'lost' ELSE 'kept' END AS change,
-               CASE WHEN change = 'kept' THEN concat_ws(' ', {differing}) ELSE '' END AS columns
-        FROM ({old}) old FULL JOIN ({new}) new USING (pair)""")
+class _Side(NamedTuple):
+    """The old events, or the new."""
 
-    def rows(query: str, *values: Any) -> list[Any]:
-        return connection.execute(query, values).fetchall()
+    index: pa.Table  # for each event its `event_id`, the `pair` on which it is matched, and where it is stored
+    read: Callable[[pa.Table], pa.Table]  # returns the events of some rows of the index, in the same order
 
-    counts = dict(rows("SELECT if(columns = '', change, 'changed'), count(*) FROM pairs GROUP BY 1"))
-    changed = rows(f"""
-        SELECT name, count(*), min(pair, {EXAMPLES})
-        FROM (SELECT pair, unnest(string_split(columns, ' ')) AS name FROM pairs WHERE columns <> '')
-        GROUP BY 1 ORDER BY 2 DESC, 1""")
-    first = "SELECT event_id FROM pairs WHERE change = ? ORDER BY pair LIMIT ?"
-    examples = found.examples
-    examples += [Example("gained", event_id) for (event_id,) in rows(first, "gained", max(EXAMPLES - found.gained, 0))]
-    for (event_id,) in rows(first, "lost", max(EXAMPLES - found.lost, 0)):
-        why = "concat_ws(' ', outcome, cause, problems[1].code, coalesce(problems[1].schema, problems[1].field))"
-        ((became,),) = rows(f"SELECT min({why}) FROM ({failures}) WHERE event_id = ?", event_id)
-        examples.append(Example("lost", event_id, after=became))
-    to_show = {name: pairs[:room] for name, _, pairs in changed if (room := EXAMPLES - found.columns.get(name, 0)) > 0}
-    if to_show:
-        names, wanted = ", ".join(to_show), sorted({pair for pairs in to_show.values() for pair in pairs})
-        before, after = (
-            {row[0]: row[1:] for row in rows(f"SELECT pair, event_id, {names} FROM ({side}) WHERE pair IN ?", wanted)}
-            for side in (old, new)
-        )
-        for at, (name, pairs) in enumerate(to_show.items(), 1):
-            for pair in pairs:
-                examples.append(_changed(after[pair][0], name, before[pair][at], after[pair][at], raw))
-    found.gained += counts.get("gained", 0)
-    found.lost += counts.get("lost", 0)
-    found.changed += counts.get("changed", 0)
-    found.same += counts.get("kept", 0)
-    totals = Counter(found.columns) + Counter({name: count for name, count, _ in changed})
-    found.columns = dict(sorted(totals.items(), key=lambda item: (-item[1], item[0])))
+    def first_ids(self, rows: np.ndarray, count: int) -> list[str]:
+        """Returns the event ids of those of the rows that have the lowest pairs."""
+        chosen = self.index.take(rows).sort_by("pair")
+        return chosen["event_id"][: max(count, 0)].to_pylist()
+
+
+def _lake_side(store: Store, parts: Sequence[Part], span: Span, columns: Sequence[str] = ()) -> _Side:
+    """Returns the events that show in a span of time, paired on their keys. The index also has the `columns`."""
+    names = ["event_key", "event_id", *columns]
+
+    def indexed(table: pa.Table, place: int, rows: np.ndarray) -> pa.Table:
+        table = table.select(names).rename_columns({"event_key": "pair"})
+        return table.append_column("part", [np.full(len(rows), place)]).append_column("row", [rows])
+
+    def index_of(place: int) -> pa.Table:
+        table, rows = read_during(store, parts[place], names, [span])
+        return indexed(table, place, rows).filter(read_mask(store, parts[place])[rows] == SHOWN)
+
+    wanted = [place for place, part in enumerate(parts) if part.kind == "events" and meets([span], part.span)]
+    index = pa.concat_tables([indexed(EVENTS.empty_table(), 0, np.arange(0)), *store.each(index_of, wanted)])
+    return _Side(index.combine_chunks(), partial(_read_from_lake, store, parts))
+
+
+def _read_from_lake(store: Store, parts: Sequence[Part], index: pa.Table) -> pa.Table:
+    rows = index["row"].to_numpy()
+    places = dict(by_file(index["part"].to_numpy(), rows))
+
+    def read(part: int) -> pa.Table:
+        return pa.concat_tables(stream_numbered(store, parts[part], _COLUMNS, rows[places[part]]))
+
+    events, order = pa.concat_tables(store.each(read, places, _PARTS_AT_ONCE)), np.concatenate(list(places.values()))
+    is_in_order = (np.diff(order) > 0).all()
+    return events if is_in_order else events.take(np.argsort(order))
+
+
+def _fate(connection: Connection, store: Store, parts: Sequence[Part], event_id: str) -> str | None:
+    """Returns what a lost event has become among the failures of these parts, if anything."""
+    why = "concat_ws(' ', outcome, cause, problems[1].code, coalesce(problems[1].schema, problems[1].field))"
+    query = f"SELECT min({why}) FROM ({shown_sql(connection, store, 'failures', parts)}) WHERE event_id = ?"
+    ((became,),) = connection.execute(query, [event_id]).fetchall()
+    return became
+
+
+class _Comparison:
+    """Adds up what differs on one day.
+
+    Args:
+        day: The day.
+        ignored: The columns that are not compared.
+        fate: Says from its id what a lost event has become.
+        raw: Whether examples show personal data.
+    """
+
+    def __init__(self, day: str, ignored: Sequence[str], fate: Callable[[str], str | None], raw: bool) -> None:
+        self.found = DayDiff(day)
+        self._columns, self._fate, self._raw = [name for name in _COLUMNS if name not in ignored], fate, raw
+
+    def add(self, old: _Side, new: _Side) -> None:
+        found = self.found
+        partners = pc.index_in(new.index["pair"], old.index["pair"]).fill_null(-1).to_numpy()
+        kept, gained = np.flatnonzero(partners >= 0), np.flatnonzero(partners < 0)
+        lost = np.flatnonzero(np.bincount(partners[kept], minlength=len(old.index)) == 0)
+        for event_id in new.first_ids(gained, EXAMPLES - found.gained):
+            found.examples.append(Example("gained", event_id))
+        for event_id in old.first_ids(lost, EXAMPLES - found.lost):
+            found.examples.append(Example("lost", event_id, after=self._fate(event_id)))
+        found.gained += len(gained)
+        found.lost += len(lost)
+        for start in range(0, len(kept), PAIRS_AT_ONCE):
+            rows = kept[start : start + PAIRS_AT_ONCE]
+            self._add_pairs(old.read(old.index.take(partners[rows])), new.read(new.index.take(rows)))
+
+    def _add_pairs(self, old: pa.Table, new: pa.Table) -> None:
+        found, counts, is_changed = self.found, Counter(self.found.columns), np.zeros(len(new), bool)
+        for name in self._columns:
+            rows = _differing_rows(name, old[name], new[name])
+            for row in rows[: max(EXAMPLES - counts[name], 0)]:
+                event_id, before, after = (values[row].as_py() for values in (new["event_id"], old[name], new[name]))
+                found.examples.append(_changed(event_id, name, before, after, self._raw))
+            counts[name] += len(rows)
+            is_changed[rows] = True
+        found.changed += int(is_changed.sum())
+        found.same += int((~is_changed).sum())
+        found.columns = dict(sorted((+counts).items(), key=lambda item: (-item[1], item[0])))
 
 
 def diff_states(before: Snapshot, after: Snapshot, window: Window, *, raw: bool = False) -> Iterator[DayDiff]:
@@ -150,32 +214,21 @@ def diff_states(before: Snapshot, after: Snapshot, window: Window, *, raw: bool 
             if part and part.day in window:
                 days.setdefault(part.day, ([], []))[side].append(part)
     store = after.lake.store
-    with naming_damage(), _connect(after) as connection:
-        for day, sides in sorted(days.items()):
-            yield _compare_parts(connection, store, day, *sides, raw)
+    with naming_damage(), open_duckdb(store) as connection:
+        for day, (old, new) in sorted(days.items()):
+            comparison = _Comparison(day, ["etl_tstamp"], partial(_fate, connection, store, new), raw)
+            # Rows with one key have one time, so a day is matched a slice of time at a time, in flat memory.
+            for span in _time_slices([part for part in (*old, *new) if part.kind == "events"]):
+                comparison.add(_lake_side(store, old, span), _lake_side(store, new, span))
+            yield comparison.found
 
 
-def _compare_parts(
-    connection: Connection, store: Store, day: str, old: list[Part], new: list[Part], raw: bool
-) -> DayDiff:
-    """Rows with one key have one time, so a day is compared a slice of time at a time, in flat memory."""
-    whole, failures = DayDiff(day), shown_sql(connection, store, "failures", new)
-    for start, stop in _time_slices([part for part in (*old, *new) if part.kind == "events"]):
-        within = f"collector_tstamp >= '{moment(start)}' AND collector_tstamp <= '{moment(stop - 1)}'"
-        sides = ([part for part in side if part.span[0] < stop and start <= part.span[1]] for side in (old, new))
-        before, after = (
-            f"SELECT event_key AS pair, * FROM ({shown_sql(connection, store, 'events', side)}) WHERE {within}"
-            for side in sides
-        )
-        _compare(connection, whole, before, after, failures, ["etl_tstamp"], raw)
-    return whole
+def _whole_span(parts: Sequence[Part]) -> Span:
+    return min((part.span[0] for part in parts), default=0), max((part.span[1] for part in parts), default=0)
 
 
-def _time_slices(parts: Sequence[Part]) -> list[tuple[int, int]]:
-    if not parts:
-        return []
-    span = min(part.span[0] for part in parts), max(part.span[1] for part in parts)
-    return list(pairwise(cut(parts, span, SLICE_ROWS)))
+def _time_slices(parts: Sequence[Part]) -> list[Span]:
+    return [(start, stop - 1) for start, stop in pairwise(cut(parts, _whole_span(parts), SLICE_ROWS))]
 
 
 def _load_snowplow(connection: Connection, files: Sequence[LogFile]) -> None:
@@ -204,17 +257,33 @@ def _load_snowplow(connection: Connection, files: Sequence[LogFile]) -> None:
         raise UsageError("Snowplow's files hold no events, so there is nothing to compare. Check the path.")
 
 
+def _paired_by_id(connection: Connection, index: pa.Table) -> pa.Table:
+    """Returns an index whose pairs are made from event ids. It must have the columns of `_ARRIVAL`."""
+    arrival = ", ".join(_ARRIVAL)
+    pair = f"concat(event_id, '/', row_number() OVER (PARTITION BY event_id ORDER BY {arrival}))"
+    query = f"SELECT {pair} AS pair, event_id, part, row FROM unpaired ORDER BY part, row"
+    return connection.from_arrow(index).query("unpaired", query).to_arrow_table().combine_chunks()
+
+
+def _snowplow_side(connection: Connection, day: str) -> _Side:
+    def read(index: pa.Table) -> pa.Table:
+        query = "SELECT snowplow.* FROM wanted JOIN snowplow ON snowplow.rowid = wanted.row ORDER BY place"
+        wanted = pa.table({"row": index["row"], "place": np.arange(len(index))})
+        return connection.from_arrow(wanted).query("wanted", query).to_arrow_table()
+
+    columns = f"event_id, {', '.join(_ARRIVAL)}, 0 AS part, rowid AS row"
+    index = connection.sql(f"SELECT {columns} FROM snowplow WHERE collector_tstamp::DATE = '{day}'").to_arrow_table()
+    return _Side(_paired_by_id(connection, index), read)
+
+
 def diff_snowplow(
     snapshot: Snapshot, files: Sequence[LogFile], window: Window, *, raw: bool = False
 ) -> Iterator[DayDiff]:
     """Matches events by id, on each day that Snowplow's files hold. `lost` are in those files and not in the lake."""
     if not files:
         raise UsageError("There are no files of enriched events at that path.")
-    # Events that share an id are paired in order of arrival.
-    order = "collector_tstamp, dvce_sent_tstamp, dvce_created_tstamp, page_url, domain_userid, event_fingerprint"
-    paired = f"SELECT concat(event_id, '/', row_number() OVER (PARTITION BY event_id ORDER BY {order})) AS pair, *"
     store = snapshot.lake.store
-    with naming_damage(), _connect(snapshot) as connection:
+    with naming_damage(), open_duckdb(store) as connection:
         _load_snowplow(connection, files)
         days = connection.execute("SELECT DISTINCT collector_tstamp::DATE::TEXT FROM snowplow ORDER BY 1").fetchall()
         for (day,) in days:
@@ -222,8 +291,8 @@ def diff_snowplow(
                 raise UsageError("An event in Snowplow's files has no collector_tstamp, so it belongs to no day.")
             if day in window:
                 parts = snapshot.parts(window=Window(day, day))
-                old = f"{paired} FROM snowplow WHERE collector_tstamp::DATE = '{day}'"
-                new = f"{paired} FROM ({shown_sql(connection, store, 'events', parts)})"
-                failures = shown_sql(connection, store, "failures", parts)
-                _compare(connection, found := DayDiff(day), old, new, failures, ["etl_tstamp", "v_etl"], raw)
-                yield found
+                ours = _lake_side(store, parts, _whole_span(parts), _ARRIVAL)
+                ours = ours._replace(index=_paired_by_id(connection, ours.index))
+                comparison = _Comparison(day, ["etl_tstamp", "v_etl"], partial(_fate, connection, store, parts), raw)
+                comparison.add(_snowplow_side(connection, day), ours)
+                yield comparison.found
