@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from snowfence.commit.sent_ids import spellings
 from snowfence.ingest.reports import WRITE
 from snowfence.lake.rewriting import Edit, Rewrite, kind_and_day, rewrite, row_groups
 from snowfence.model.outcomes import BadRow, Outcome, cause_of
@@ -40,6 +41,7 @@ class Found(msgspec.Struct, omit_defaults=True):
     records: dict[str, list[int]] = {}  # by source, the records that hold any of their events
     shared_rows: list[int] = []  # failures of whole requests, of which only some events are theirs
     shares_records: bool = False  # other people's failures store some of those records
+    schemas: set[int] = set()  # the list's digest of each schema that other people's failures name
 
     def __bool__(self) -> bool:
         return bool(self.keys or self.shares_records)
@@ -49,7 +51,8 @@ class Found(msgspec.Struct, omit_defaults=True):
         self.rows += (start + np.flatnonzero(theirs)).tolist()
         self.keys += rows["event_key"].to_pylist()
         for source, record in zip(rows["source"].to_pylist(), rows["record"].to_pylist(), strict=True):
-            self.records.setdefault(source, []).append(record)
+            if record is not None:  # a note of an event's ids has none
+                self.records.setdefault(source, []).append(record)
 
     def add_shared(self, rows: np.ndarray, records: Iterable[Record]) -> None:
         self.shared_rows += rows.tolist()
@@ -119,8 +122,8 @@ def covered_rows(people: People, table: pa.Table, rows: np.ndarray) -> np.ndarra
 def their_rows(screen: Screen, table: pa.Table) -> np.ndarray:
     """Says which events, incomplete events or fixes are the people's."""
     theirs = with_known_key(screen, table)
-    if ID_COLUMNS[0] in table.column_names:
-        theirs[covered_rows(screen.people, table, np.flatnonzero(with_listed_id(screen.people, table)))] = True
+    for spelled in spellings(screen.people, screen.sent, table) if ID_COLUMNS[0] in table.column_names else ():
+        theirs[covered_rows(screen.people, spelled, np.flatnonzero(with_listed_id(screen.people, spelled)))] = True
     return theirs
 
 
@@ -175,17 +178,22 @@ def _of_whole_requests(table: pa.Table, records: list[Record | None], changed: d
     return np.array([id(record) in changed for record in records], bool) & table["event_index"].is_null().to_numpy()
 
 
+def schemas_in(people: People, failures: pa.Table) -> list[int]:
+    return people.digests(failures["schema"].unique().drop_null().to_pylist()).tolist()
+
+
 def search_part(store: Store, screen: Screen, file: str) -> Found:
     """Returns what a part holds of the people, in rows that show or are hidden."""
     found, start, stored = Found(file), 0, StoredRecords()
     kind = kind_and_day(file)[0]
-    columns = {"failures": [*{*PLACE, *_OF_RECORD}, "event_index", "raw"], "fixes": PLACE}
+    columns = {"failures": [*{*PLACE, *_OF_RECORD}, "event_index", "raw", "schema"], "fixes": PLACE}
     for table in row_groups(store, file, columns.get(kind, [*PLACE, *ID_COLUMNS])):
         if kind == "failures":
             records = stored.of(table)
             theirs, changed = examine_failures(screen, table, records)
             shared = _of_whole_requests(table, records, changed) & ~theirs
             found.add_shared(start + np.flatnonzero(shared), changed.values())
+            found.schemas.update(schemas_in(screen.people, table.select(["schema"]).filter(~theirs)))
         else:
             theirs = their_rows(screen, table)
         found.add(table, theirs, start)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, product
 from typing import NamedTuple
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
@@ -19,7 +19,8 @@ from snowfence.formats import batches
 from snowfence.formats.b64 import decode_base64
 from snowfence.formats.compression import read_chunks
 from snowfence.formats.errors import CorruptArchive
-from snowfence.formats.query import form_decode
+
+LATIN_1 = "cp1252"  # which is what senders mean by it
 
 _DEPTH = 4  # a bad row quotes a line, whose body is base64, whose entities are base64 or escaped
 _MOST_CHUNKS = 256  # of a compressed batch
@@ -52,9 +53,27 @@ class Traces(NamedTuple):
         return self.named | words(b" ".join(self.texts))
 
 
+def _text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode(LATIN_1, "replace")
+
+
+def unquoted(text: str | bytes) -> str:
+    """Undoes percent escapes, whether they are of UTF-8 or of Latin-1."""
+    return _text(unquote_to_bytes(text))
+
+
 def words(text: bytes) -> set[str]:
     """Returns what could be an id, though nothing says that it is one."""
-    spaced = text.translate(_ONLY_WORDS).decode(errors="replace").replace("\ufffd", " ").replace(". ", " ").rstrip(".")
+    apart = text.translate(_ONLY_WORDS)
+    spaced = apart.decode(errors="replace")
+    if "\ufffd" in spaced:  # those bytes are either binary data beside a word, or letters of Latin-1 within one
+        spaced = " ".join(
+            [spaced.replace("\ufffd", " "), *(_text(word) for word in apart.split() if not word.isascii())]
+        )
+    spaced = spaced.replace(". ", " ").rstrip(".")
     found = {word for word in set(spaced.split()) if _SHORTEST_WORD <= len(word) <= _LONGEST_WORD}
     found -= {word for word in filter(str.isdigit, found) if len(word) < _SHORTEST_NUMBER}
     return found.union(map("-".join, _UUID.findall(spaced)))
@@ -74,8 +93,8 @@ def _unescaped(data: bytes) -> Iterator[bytes]:
         yield data
         if b'\\"' in data:
             data = data.replace(b'\\"', b'"').replace(b"\\\\", b"\\")
-        elif b"%" in data and (unquoted := unquote_to_bytes(data)) != data:
-            data = unquoted
+        elif b"%" in data and (plainer := unquote_to_bytes(data)) != data:
+            data = plainer
         else:
             return
 
@@ -95,13 +114,14 @@ def _named(text: bytes, pattern: re.Pattern[bytes]) -> Iterator[tuple[str, str]]
     """Yields each of the parameters `uid`, `duid`, `nuid` and `tnuid` with its value."""
     for found in pattern.finditer(text):
         if start := _NAME_START.search(text, max(found.start() - 2, 0), found.start()):
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            with suppress(msgspec.DecodeError):
                 value = found[found.lastindex or 1]
-                decoded = msgspec.json.decode(b'"%b"' % value) if pattern is _IN_JSON else form_decode(value)
+                is_json = pattern is _IN_JSON
+                decoded = msgspec.json.decode(f'"{_text(value)}"') if is_json else unquoted(value.replace(b"+", b" "))
                 name = f"{start[0].decode()}uid"
                 yield name, decoded
-                if pattern is _IN_QUERY and "%" in decoded:  # CloudFront escapes a query a second time
-                    yield name, unquote(decoded)
+                if not is_json and "%" in decoded:  # CloudFront escapes a query a second time
+                    yield name, unquoted(decoded)
 
 
 def _search(data: bytes, depth: int, traces: Traces) -> None:

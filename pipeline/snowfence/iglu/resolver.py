@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.resources import files
@@ -45,6 +45,17 @@ class Use(NamedTuple):
 def used_schemas(pins: Store) -> Iterator[Use]:
     """Yields what a run's workers passed through `Schemas.entity` and `Schemas.event`."""
     return (msgspec.json.decode(pins.read(name), type=Use) for name, _ in _pin_names(pins, _USED))
+
+
+def pinned_miss(pin: str, data: bytes) -> str | None:
+    """Returns the URI of a schema, if the pin says that no registry had it."""
+    return f"iglu:{pin.removeprefix(f'{_NAMED}/')}" if pin.startswith(f"{_NAMED}/") and not data else None
+
+
+def without_misses(pins: Mapping[str, bytes], uris: Container[str | None]) -> dict[str, bytes]:
+    """Returns pins that no longer name these missing schemas, and that say so to `Schemas.stale_pins`."""
+    kept = {pin: data for pin, data in pins.items() if pinned_miss(pin, data) not in uris}
+    return kept if len(kept) == len(pins) else kept | {_INCOMPLETE: b""}
 
 
 def _pin_names(pins: Store, folder: str) -> Iterator[tuple[str, SchemaKey]]:

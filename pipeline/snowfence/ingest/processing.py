@@ -19,7 +19,7 @@ from snowfence.iglu import Schemas
 from snowfence.iglu.resolver import Use
 from snowfence.ingest.already_loaded import FindInTable, old_pipeline
 from snowfence.ingest.plan import Job
-from snowfence.lake.forgotten import forgotten_people, list_entry
+from snowfence.lake.forgotten import forgotten_people
 from snowfence.lake.keys import TABLE_LIMITS_KEY
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.lake.schema_cache import open_schema_cache
@@ -88,8 +88,10 @@ def build_processor(
 
 def people_to_forget(settings: Settings, base: Snapshot | None) -> People:
     """Returns the lake's list of forgotten people. No setting can turn it off."""
-    if base is None or list_entry(base) is None:
+    if base is None:
         return People()
+    if not settings.enrichments:
+        return forgotten_people(base)
     from snowfence.enrich.pii import id_pseudonyms
 
     return forgotten_people(base, id_pseudonyms(settings.enrichments))

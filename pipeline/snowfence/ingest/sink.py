@@ -36,10 +36,11 @@ class Sink:
             self._writer(kind, origin).add(table.filter(origins == origin), batch.starts)
 
     def add_events(self, batch: Batch) -> None:
-        events, fixes, incomplete = batch.items
+        events, fixes, incomplete, sent_ids = batch.items
         self._report.batches += 1
         self._write("events", events, batch)
         self._writer("fixes").add(fixes)
+        self._writer("fixes").add(sent_ids)
         self._write("incomplete", incomplete, batch)
         self._report.add(Report(batch.job.run, stages={WRITE: StageCounts(taken=len(events))}))
 

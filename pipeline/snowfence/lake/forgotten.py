@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import secrets
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -39,8 +38,9 @@ def list_entry(head: Snapshot) -> Forgotten | None:
     return head.get(FORGOTTEN_KEY, Forgotten)
 
 
-def new_key() -> str:
-    return secrets.token_hex(8)
+def entry_or_first(head: Snapshot) -> Forgotten:
+    """A lake's key follows from its id, so that jobs can make digests before anybody has been forgotten."""
+    return list_entry(head) or Forgotten(xxhash.xxh3_64_hexdigest(head.lake.id.encode()))
 
 
 @lru_cache(2)
@@ -53,9 +53,9 @@ def _read(uri: str, checksum: str) -> np.ndarray:
 
 def forgotten_people(snapshot: Snapshot, pseudonyms: Pseudonyms | None = None) -> People:
     """Returns the list at a commit. If a later list has taken its place on disk, it returns that one."""
-    entry, lake = list_entry(snapshot), snapshot.lake
-    if entry is None or not entry.file:
-        return People(entry.key if entry else "")
+    entry, lake = entry_or_first(snapshot), snapshot.lake
+    if not entry.file:
+        return People(entry.key, pseudonyms=pseudonyms)
     try:
         return People(entry.key, _read(lake.store.uri(entry.file), entry.checksum), pseudonyms)
     except FileNotFoundError:

@@ -26,6 +26,9 @@ from snowfence.storage import Entry, Store, read_uri
 
 CONFIGURATION = "configuration.json"  # the pin that describes a run's settings, without secrets
 
+PIN_SET = re.compile(r"runs/[^/]+/pins(?:-\d+\.json\.gz|\.json)|pinned/\w+\.json\.gz")  # a file with many pins
+FORMAT_1_FILE = re.compile(r"runs/[^/]+/pins/(.+)")  # and one with a single pin, which has that name
+
 _SEGMENT = re.compile(r"pins-\d{6}\.json\.gz")
 _FORMAT_1_INDEX, _FORMAT_1_FOLDER = "pins.json", "pins/"
 
@@ -61,6 +64,24 @@ def read_pin_files(store: Store, run: str, names: Sequence[str]) -> dict[str, by
         return {}
 
     return {pin: data for pins in store.each(read, sorted(names)) for pin, data in pins.items()}
+
+
+def read_pin_set(store: Store, name: str) -> dict[str, bytes]:
+    """Returns the pins in a file that matches `PIN_SET`, or none if `gc` has deleted it."""
+    if (data := store.read_if_present(name)) is None:
+        return {}
+    if name.endswith(_FORMAT_1_INDEX):
+        return read_pin_files(store, name.split("/")[1], [name])
+    return msgspec.json.decode(gzip.decompress(data), type=dict[str, bytes])
+
+
+def write_pin_set(store: Store, name: str, pins: Mapping[str, bytes]) -> None:
+    """Rewrites a file that matches `PIN_SET`, as only an erasure may. An index of format 1 can only lose pins."""
+    if name.endswith(_FORMAT_1_INDEX):
+        index = msgspec.json.decode(store.read(name), type=dict[str, str])
+        store.put(name, msgspec.json.encode({pin: digest for pin, digest in index.items() if pin in pins}))
+    elif pins:
+        store.put(name, _compressed(pins))
 
 
 def packed(pins: Mapping[str, bytes]) -> tuple[str, bytes]:

@@ -28,12 +28,19 @@ ENTRY = np.dtype([("kind", "u1"), ("digest", "<u8"), ("hint", "<u4"), ("owner", 
 # What trackers and collectors send when they have no id. These name nobody.
 PLACEHOLDERS = frozenset({"", "-", "null", "undefined", "00000000-0000-0000-0000-000000000000"})
 
+# Starts a value that stands for an id, and has only its digest and hint. No column can hold this character.
+DIGESTED = "\0"
+
+_DIGESTED = re.compile(f"{DIGESTED}([0-9a-f]{{16}})([0-9a-f]{{8}})")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _CONTROL_BYTES = bytes([*range(0x20), 0x7F])
 _BITS_AN_ENTRY, _MOST_BITS = 256, 1 << 30  # of the bitmap of hints
 
 Pseudonyms = Mapping[str, Callable[[str], str]]
 """For each id column that is pseudonymised, what a value becomes there."""
+
+SentIds = tuple[str | None, ...]
+"""An event's three ids as they were sent, each digested. An absent one is empty, and None means as in its column."""
 
 
 class Ids(NamedTuple):
@@ -76,16 +83,31 @@ class People:
 
     def digests(self, values: Iterable[str]) -> np.ndarray:
         """Returns the first 64 bits of SHA-256 over the key and each value, which a warehouse can compute too."""
-        key = self.key
-        whole = b"".join([sha256((key + as_stored(value)).encode(errors="replace")).digest() for value in values])
-        return np.frombuffer(whole, ">u8")[::4].astype("<u8")
+        whole = b"".join(map(self._digest, values))
+        return np.frombuffer(whole, ">u8").astype("<u8")
+
+    def _digest(self, value: str) -> bytes:
+        if digested := _DIGESTED.fullmatch(value):
+            return bytes.fromhex(digested[1])
+        return sha256((self.key + as_stored(value)).encode(errors="replace")).digest()[:8]
+
+    def _hint(self, value: str) -> int:
+        if digested := _DIGESTED.fullmatch(value):
+            return int(digested[2], 16)
+        return xxh3_64_intdigest(as_stored(value).encode(errors="replace"), self._seed)
 
     def _hints(self, values: Sequence[str]) -> np.ndarray:
         joined = "\n".join(values).encode(errors="replace")  # one call is much quicker than one for each value
-        stored = joined.split(b"\n")
-        if len(joined) - len(joined.translate(None, _CONTROL_BYTES)) >= len(values):
-            stored = [as_stored(value).encode(errors="replace") for value in values]
-        return np.fromiter(map(xxh3_64_intdigest, stored, repeat(self._seed)), np.uint64, len(values)).astype("<u4")
+        has_controls = len(joined) - len(joined.translate(None, _CONTROL_BYTES)) >= len(values)
+        hints = (
+            map(self._hint, values) if has_controls else map(xxh3_64_intdigest, joined.split(b"\n"), repeat(self._seed))
+        )
+        return np.fromiter(hints, np.uint64, len(values)).astype("<u4")
+
+    def digested(self, values: Sequence[str]) -> list[str]:
+        """Returns for each id a value that does not hold it, and that any list with this key treats as the id."""
+        pairs = zip(self.digests(values).tolist(), self._hints(values).tolist(), strict=True)
+        return [f"{DIGESTED}{digest:016x}{hint:08x}" for digest, hint in pairs]
 
     def entries_for(self, kind: str, values: Sequence[str], owners: Sequence[int] | np.ndarray) -> np.ndarray:
         """Returns an entry that never ends for each value."""

@@ -69,6 +69,10 @@ FIXES = pa.schema(
     ]
 )
 
+# The `action` of a row among the fixes that is no fix, but a note for `forget`. Its `path` has the digests of the three
+# ids that its event was sent with. It has no `record`, so it is attached to no outcome and never shows.
+SENT_IDS = "sent_ids"
+
 # A failed event without its offending values. The `value` of each problem is stored masked.
 INCOMPLETE = pa.schema([*EVENTS, FAILURES.field("cause"), FAILURES.field("problems")])
 

@@ -16,6 +16,7 @@ class RawEvent(msgspec.Struct, gc=False):
     request: Request
     params: Params
     fixes: tuple[Fix, ...] = ()
+    original: "RawEvent | None" = None  # the event as it was split, if rules have worked on it since
 
 
 class Failed(msgspec.Struct, gc=False):

@@ -5,24 +5,24 @@ gives a forgotten outcome for each event that is gone. So what `forget` leaves i
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress, product
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 from msgspec.structs import replace
 
 from snowfence.adapters import Adapter
 from snowfence.formats import decode, oversize, redacted
-from snowfence.formats.byte_search import Traces, traces_in
+from snowfence.formats.byte_search import Traces, traces_in, unquoted
 from snowfence.formats.jsontext import parse_json
 from snowfence.model.outcomes import BadInput, Outcome
-from snowfence.model.people import EVENT_KEY, ID_COLUMNS, PLACEHOLDERS, USER, Ids, People
+from snowfence.model.people import EVENT_KEY, ID_COLUMNS, PLACEHOLDERS, USER, Ids, People, SentIds
 from snowfence.model.records import Record, Request
 from snowfence.process.events import Failed, RawEvent
+from snowfence.process.garbled_ids import GARBLED, raw_elements, user_as_sent
 from snowfence.process.parse import digest_of, split
 
 Split = tuple[list[RawEvent], list[Failed], int]
@@ -43,6 +43,19 @@ def ids_of(events: Sequence[RawEvent]) -> Ids:
             each.get("tnuid") or each.get("nuid") or event.request.network_id
             for each, event in zip(params, events, strict=True)
         ],
+    )
+
+
+def ids_as_sent(events: Sequence[RawEvent]) -> Ids:
+    """Returns the same, but with the accents that a user id in Latin-1 has lost."""
+    return ids_of(events)._replace(users=list(map(user_as_sent, events)))
+
+
+def with_lost_users(people: People, ids: Ids, events: Sequence[RawEvent]) -> Ids:
+    """Puts back each user id that a rule or a script has removed, so that the event is not taken for anonymous."""
+    pairs = zip(ids.users, events, strict=True)
+    return ids._replace(
+        users=[user if people.is_id(user) else (event.original or event).params.get("uid") for user, event in pairs]
     )
 
 
@@ -90,7 +103,8 @@ def _envelope(request: Request | None) -> dict[str, Any] | None:
 
 
 def _with_placeholders(request: Request, envelope: dict[str, Any], had_ids: dict[int, bool]) -> Request:
-    data = [_placeholder(had_ids[at]) if at in had_ids else element for at, element in enumerate(envelope["data"])]
+    elements = raw_elements(request.body) or envelope["data"]
+    data = [_placeholder(had_ids[at]) if at in had_ids else element for at, element in enumerate(elements)]
     return replace(request, body=msgspec.json.encode(envelope | {"data": data}))
 
 
@@ -107,19 +121,27 @@ class Screen:
         people: The list.
         adapt: Splits a request into its events.
         keys: Events that are known to be these people's, even if a rule or a script gave them their ids.
+        sent: By key, the ids that stored events were sent with, where their columns have others.
     """
 
     people: People
     adapt: Adapter
     keys: Set[str] = frozenset()
+    sent: Mapping[str, SentIds] = field(default_factory=dict)
+
+    def _covered(self, events: Sequence[RawEvent], places: Iterable[int], read: Callable[..., Ids]) -> set[int]:
+        """Returns the covered rows among those that have these places in their deciding ids."""
+        rows = sorted({place // 2 for place in places})
+        likely = [events[row] for row in rows]
+        ids = with_lost_users(self.people, read(likely), likely)
+        return {rows[at] for at in self.people.covered(ids, lambda at: likely[at].record.time)}
 
     def theirs(self, events: Sequence[RawEvent], ids: list[str] | None = None) -> list[RawEvent]:
         """Returns the events that belong to the people. `ids` is what `_deciding_ids` gives for them, if known."""
-        likely = sorted({place // 2 for place in self.people.may_have(ids or _deciding_ids(events))})
-        covered = self.people.covered(
-            ids_of([events[row] for row in likely]), lambda at: events[likely[at]].record.time
-        )
-        rows = {likely[at] for at in covered}
+        ids = ids or _deciding_ids(events)
+        rows = self._covered(events, self.people.may_have(ids), ids_of)
+        if GARBLED in "".join(ids):
+            rows |= self._covered(events, (place for place, value in enumerate(ids) if GARBLED in value), ids_as_sent)
         if self.keys or self.people.has(EVENT_KEY):
             listed = self.people.find(EVENT_KEY, [event.key for event in events])
             rows.update(row for row, event in enumerate(events) if event.key in self.keys or event.key in listed)
@@ -266,7 +288,7 @@ def ids_in_unsplit(record: Record) -> Iterator[tuple[str | None, str | None, str
         network = {value for name, value in traces.cookies if name != "duid"} - PLACEHOLDERS
         if request and request.network_id and not network:
             network = {request.network_id}
-        users = set(map(unquote, traces.users))  # one id may be there in two spellings
+        users = set(map(unquoted, traces.users))  # one id may be there in two spellings
         is_one_event = sum(text.count(b'"eid"') for text in traces.texts) <= 1
         if is_one_event and max(map(len, (users, domain, network))) == 1:
             yield from product(traces.users or [None], domain or [None], network or [None])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from snowfence.model.outcomes import Stage
 from snowfence.model.people import ID_COLUMNS, Ids
-from snowfence.process.events import FORGOTTEN, Failed, forgotten
-from snowfence.process.forgetting import Screen, events_in
+from snowfence.process.events import FORGOTTEN, Failed, RawEvent, forgotten
+from snowfence.process.forgetting import Screen, events_in, with_lost_users
 from snowfence.process.incomplete import EnrichedRow, identity
 from snowfence.process.steps import Typed
 
@@ -24,9 +24,13 @@ class LateIds:
         theirs = set(map(id, self.screen.theirs(events_in([], failed))))
         return [_emptied(each) if id(each.event) in theirs else each for each in failed]
 
+    def _covered(self, ids: Ids, events: Sequence[RawEvent]) -> list[int]:
+        people = self.screen.people
+        return people.covered(with_lost_users(people, ids, events), lambda row: events[row].record.time)
+
     def _is_theirs(self, failed: EnrichedRow) -> bool:
         ids = Ids(*([failed.events[column][failed.row].as_py()] for column in ID_COLUMNS))
-        return bool(self.screen.people.covered(ids, lambda _: failed.event.record.time))
+        return bool(self._covered(ids, [failed.event]))
 
     def enriched(
         self, batches: Sequence[Typed], failed: Sequence[Failed], failed_rows: Sequence[EnrichedRow]
@@ -37,7 +41,7 @@ class LateIds:
         kept = []
         for batch in filter(None, batches):
             ids = Ids(*(batch.events[column].to_pylist() for column in ID_COLUMNS))
-            rows = self.screen.people.covered(ids, [event.record.time for event in batch.raw].__getitem__)
+            rows = self._covered(ids, batch.raw)
             theirs = (batch.raw[row] for row in rows)
             others += [forgotten(event.key, event.record, event.index, Stage.ENRICH) for event in theirs]
             events = replace(batch.events, problems={row: [FORGOTTEN] for row in rows})

@@ -23,6 +23,7 @@ from snowfence.process.forgetting import Screen
 from snowfence.process.incomplete import EnrichedRow, Identity, identity
 from snowfence.process.late_ids import LateIds
 from snowfence.process.repair import Repair
+from snowfence.process.sent_ids import NO_NOTES, SentIdNotes
 from snowfence.process.steps import Direct, Hook, Steps, Typed
 from snowfence.process.tables import Tables, still_failing
 from snowfence.rules import Rules
@@ -53,6 +54,7 @@ class Enriched(NamedTuple):
     events: pa.Table
     fixes: pa.Table
     incomplete: pa.Table
+    sent_ids: pa.Table = NO_NOTES  # the lake stores these among the fixes
 
 
 class Outcomes(NamedTuple):
@@ -103,6 +105,7 @@ class Processor:
         self.steps = Steps(router, schemas, enrichments, self._tables, table_limits, screen)
         has_scripts = any(getattr(enrichment, "untrusted", False) for enrichment in enrichments.main)
         self._late_ids = LateIds(screen) if people and (self.rules.fixes or has_scripts) else None
+        self._notes = SentIdNotes(people, has_scripts, bool(self.rules.fixes))
         self._stages = Direct(self.steps) if rules is None else Repair(self.steps, rules)
         self._already_loaded = AlreadyLoaded(self.steps, old_pipeline)
         self.drop_retries = self._stages.drop_retries
@@ -147,13 +150,18 @@ class Processor:
                 failed += held
         if self._late_ids:
             done, failed, failed_rows = self._late_ids.enriched(done, failed, failed_rows)
-        events = [self._tables.events(batch.raw, batch.events) for batch in done if batch]
+        done = list(filter(None, done))
+        events = [self._tables.events(batch.raw, batch.events) for batch in done]
         fixes = self._tables.fixes([event for batch in done for event in batch.raw if event.fixes])
         failures = self._tables.failures(failed)
         incomplete = self._tables.incomplete(
             failed_rows, valid.invalid | _new_failures(failed, failures, valid.retried)
         )
-        return Enriched(pa.concat_tables(events) if events else EVENTS.empty_table(), fixes, incomplete), failures
+        by_key = {each.event.key: each.event for each in failed_rows}
+        notes = [self._notes([by_key[key] for key in incomplete["event_key"].to_pylist()], incomplete)]
+        notes += (self._notes(batch.raw, table) for batch, table in zip(done, events, strict=True))
+        whole = pa.concat_tables(events) if events else EVENTS.empty_table()
+        return Enriched(whole, fixes, incomplete, pa.concat_tables(notes)), failures
 
     def process(self, records: Sequence[Record]) -> Outcomes:
         parsed, unparsed = self.parse(records)

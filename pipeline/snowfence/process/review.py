@@ -42,8 +42,8 @@ def draft_of(event: RawEvent) -> Draft:
 def ruled(event: RawEvent, draft: Draft, ticket: int = 0) -> Ruled:
     """Returns `event` as the draft has it. Its key and record never change."""
     same = event.key, event.index, event.record
-    request, fixes = draft.request or event.request, tuple(draft.changes)
-    return Ruled(*same, request, draft.params, fixes, draft.used, draft.pending, len(fixes), ticket)
+    request, fixes, original = draft.request or event.request, tuple(draft.changes), event.original or event
+    return Ruled(*same, request, draft.params, fixes, original, draft.used, draft.pending, len(fixes), ticket)
 
 
 def _with_fixes(event: RawEvent, *fixes: Fix) -> Ruled:

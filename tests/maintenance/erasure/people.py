@@ -104,6 +104,6 @@ class People(Project):
 
     def assert_gone(self, events, *flags):
         """No byte of Ann is left, these events show, and the lake is sound."""
-        assert files_holding(self.lake, ANN) == []
+        assert not (files := files_holding(self.lake, ANN)), files
         assert self.events() == sorted(events)
         self.lines("audit", *flags)

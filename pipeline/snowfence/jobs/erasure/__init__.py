@@ -16,7 +16,7 @@ from snowfence.commit.obeying import is_unfinished
 from snowfence.commit.protections import protections_of, remembered
 from snowfence.enrich import load_enrichments
 from snowfence.jobs.destinations import require_all_destinations
-from snowfence.jobs.erasure.course import Erasure, let_return, with_key
+from snowfence.jobs.erasure.course import Erasure, let_return
 from snowfence.jobs.erasure.named_people import Ids, Named, named_people
 from snowfence.jobs.launch import check_runner, open_lake
 from snowfence.lake.ledger import Lake, Snapshot
@@ -105,7 +105,7 @@ def forget(
     _check(settings, lake)
     if export is not None:
         return _export(settings, lake, named, as_texts(export, "export")[0])
-    head = lake.head() if dry_run else with_key(open_lake(settings, create=False))
+    head = (lake if dry_run else open_lake(settings, create=False)).head()
     erasure = Erasure(settings, head, named, everybody=finish or is_unfinished(head))
     if dry_run:
         return erasure.preview()

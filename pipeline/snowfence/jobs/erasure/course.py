@@ -25,11 +25,12 @@ from snowfence.jobs.destinations import bring_up_to_date
 from snowfence.jobs.erasure.named_people import Named, owners_of, seeds
 from snowfence.jobs.erasure.spreading import in_process, spread
 from snowfence.lake.entries import Counts, Run, new_id
-from snowfence.lake.forgotten import Forgotten, forgotten_people, list_entry, new_key, with_list
+from snowfence.lake.forgotten import entry_or_first, forgotten_people, with_list
 from snowfence.lake.keys import FORGOTTEN_KEY, run_key
 from snowfence.lake.ledger import Changes, Lake, Snapshot
 from snowfence.lake.rewriting import History, purge, replacing
 from snowfence.lake.rule_copies import scrub_copies
+from snowfence.lake.sent_names import SentNames
 from snowfence.maintenance.erasure.export import held_rows
 from snowfence.maintenance.erasure.leftovers import erase_leftovers
 from snowfence.maintenance.erasure.receipt import Receipt, draft_receipt, store_receipt, stored_receipt
@@ -43,19 +44,9 @@ from snowfence.process.forgetting import Screen
 _HALF_DONE = "The people are on the list, but not all is erased until this command is repeated."
 
 
-def _entry(head: Snapshot) -> Forgotten:
-    """A lake that has never forgotten anyone gets a key that is not stored, which is enough for a search."""
-    return list_entry(head) or Forgotten(new_key())
-
-
 def _has_scripts(settings: Settings) -> bool:
     configs = read_configs(settings.enrichments) if settings.enrichments else []
     return any(config.name in SCRIPTS for config in configs)
-
-
-def with_key(lake: Lake) -> Snapshot:
-    """Returns the lake once it has the key of its digests."""
-    return lake.commit(new_id(), lambda head: {} if list_entry(head) else {FORGOTTEN_KEY: _entry(head)})
 
 
 class Erasure:
@@ -63,14 +54,14 @@ class Erasure:
 
     Args:
         settings: They name the destinations, and the enrichments that make pseudonyms.
-        head: The lake. To erase, it must have its key.
+        head: The lake.
         named: The ids that were asked for.
         everybody: Whether to look for all who are on the list too, as after an erasure that was stopped.
     """
 
     def __init__(self, settings: Settings, head: Snapshot, named: Named, *, everybody: bool) -> None:
-        self._settings, self._head, self._lake = settings, head, head.lake
-        self._destinations, entry = configured(settings), _entry(head)
+        self._settings, self._head, self._lake, self._everybody = settings, head, head.lake, everybody
+        self._destinations, entry = configured(settings), entry_or_first(head)
         people = seeds(named, People(entry.key, pseudonyms=id_pseudonyms(settings.enrichments)))
         self._owners, listed = owners_of(named, people), forgotten_people(head).entries
         # Cookies that an earlier erasure found are still theirs, though no row shows it any more.
@@ -98,30 +89,31 @@ class Erasure:
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yields all that is held about the people."""
         search = self._search
-        screen = Screen(search.people, Router(self._settings.adapters).adapt, search.keys)
+        screen = Screen(search.people, Router(self._settings.adapters).adapt, search.keys, search.sent)
         yield from held_rows(self._head, screen, search.found)
         yield from self._other_rows(search.people)
 
     def carry_out(self) -> Receipt:
-        self._commit_list()
+        listed = self._commit_list()
         try:
             self._search.go_on(self._list_files())
             self._search.erase()
             receipt = self._erase_in_destinations(self._commit_rewrites())
             purge(self._lake)
-            receipt = erase_leftovers(self._lake, receipt, self._files)
+            names = SentNames(listed, self._search.people, self._search.schemas)
+            receipt = erase_leftovers(self._lake, receipt, self._files, names, again=self._everybody)
         except SnowfenceError as error:
             raise (Outage if isinstance(error, Outage) else SnowfenceError)(str(error), _HALF_DONE) from None
         return self._finish(receipt)
 
-    def _commit_list(self) -> None:
+    def _commit_list(self) -> Snapshot:
         entries = self._search.lasting_entries()
 
         def build(head: Snapshot) -> Changes:
-            entry = with_list(head, _entry(head), forgotten_people(head).plus(entries))
+            entry = with_list(head, entry_or_first(head), forgotten_people(head).plus(entries))
             return {FORGOTTEN_KEY: replace(entry, unfinished=(*entry.unfinished, self._search.operation))}
 
-        self._lake.commit(new_id(), build)
+        return self._lake.commit(new_id(), build)
 
     def _commit_rewrites(self) -> Receipt:
         """Returns the receipt so far, which is stored first so that its counts outlive a kill."""
@@ -152,14 +144,14 @@ class Erasure:
         return replace(receipt, destinations=dict(removed), cannot_erase=tuple(limits))
 
     def _finish(self, receipt: Receipt) -> Receipt:
-        lake, taken_over = self._lake, _entry(self._head).unfinished
+        lake, taken_over = self._lake, entry_or_first(self._head).unfinished
         for earlier in filter(None, (stored_receipt(lake, run) for run in taken_over if self._head.run(run))):
             receipt = receipt.including(earlier)
         receipt = store_receipt(lake, replace(receipt, status="published", finished=datetime.now(UTC)))
 
         def build(head: Snapshot) -> Changes:
-            left = tuple(run for run in _entry(head).unfinished if run not in (receipt.run, *taken_over))
-            return {FORGOTTEN_KEY: replace(_entry(head), unfinished=left)}
+            left = tuple(run for run in entry_or_first(head).unfinished if run not in (receipt.run, *taken_over))
+            return {FORGOTTEN_KEY: replace(entry_or_first(head), unfinished=left)}
 
         lake.commit(new_id(), build)
         return receipt
@@ -179,7 +171,10 @@ def let_return(lake: Lake, named: Named) -> Receipt:
         theirs = np.isin(entries["owner"], owners)
         entries["until"][theirs] = np.minimum(entries["until"][theirs], int(now.timestamp() * 1000))
         run = Run(operation, "forget", "published", head.number + 1, now, notes=("People returned.",))
-        return {FORGOTTEN_KEY: with_list(head, _entry(head), People(people.key, entries)), run_key(operation): run}
+        return {
+            FORGOTTEN_KEY: with_list(head, entry_or_first(head), People(people.key, entries)),
+            run_key(operation): run,
+        }
 
     head = lake.commit(operation, build)
     return store_receipt(lake, Receipt(operation, "returned", head.number, now, ids=sum(map(len, named.values()))))

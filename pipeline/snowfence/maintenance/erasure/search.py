@@ -19,7 +19,7 @@ from snowfence.lake.keys import SOURCES
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.rewriting import Rewrite, kind_and_day
 from snowfence.maintenance.erasure.steps import MOST_OTHERS, Action, Link, Result, Step
-from snowfence.model.people import ENTRY, EVENT_KEY, FOREVER, People
+from snowfence.model.people import ENTRY, EVENT_KEY, FOREVER, People, SentIds
 
 Spread = Callable[[Step, Mapping[str, int]], Sequence[Result]]
 """Takes a step with each of some files, which are given with their sizes."""
@@ -48,7 +48,7 @@ class Search:
         people: Those to look for.
         spread: How steps are taken.
         thorough: Whether to read archives whose rows show no sign of the people, as after an erasure that was killed,
-            or where a script may have removed an id.
+            or where a script may have removed an id before the lake kept notes of that.
     """
 
     def __init__(self, head: Snapshot, operation: str, people: People, spread: Spread, *, thorough: bool) -> None:
@@ -57,8 +57,9 @@ class Search:
         self.rewrites: list[Rewrite] = []
         self.crowded = 0  # cookies that were left out, since they are not one person's
         self.matched: set[int] = set()  # the digests of those named ids that some event has
+        self.sent: dict[str, SentIds] = {}  # what `Step.sent` takes
         self._sizes: dict[str, int] = {}
-        self._id_fixes: dict[str, list[str]] = {}
+        self._id_fixes: set[str] = set()  # the files of fixes that know the ids which some event was sent with
         self._followed: dict[str, frozenset[int] | None] = {}  # by archive, its records that have been followed
         self._erased = set(head.replacements().entries)  # these only wait to be deleted
         self._loaded = set() if thorough else loaded_archives(head)
@@ -75,11 +76,16 @@ class Search:
     def records(self) -> dict[str, frozenset[int]]:
         return records_in(self.found)
 
+    @property
+    def schemas(self) -> set[int]:
+        """Returns the digests of the schemas that other people's failures name."""
+        return {schema for result in self.results.values() for schema in result.found.schemas}
+
     def _take(self, action: Action, files: Iterable[str]) -> Sequence[Result]:
         sizes = {file: self._sizes[file] for file in sorted(files)}
         if not sizes:
             return []
-        step = Step(action, self.operation, self.people.key, self.people.entries.tobytes(), id_fixes=self._id_fixes)
+        step = Step(action, self.operation, self.people.key, self.people.entries.tobytes(), sent=self.sent)
         if action in ("follow", "erase"):
             rows_found = {found.file: len(found.rows) + len(found.shared_rows) for found in self.found}
             step = replace(step, keys=self.keys, records=self.records, rows_found=rows_found)
@@ -91,10 +97,16 @@ class Search:
         new = {name: size for name, size in new.items() if name not in self._sizes and name not in self._erased}
         self._sizes |= new
         fixes = {name for name in new if is_part(name) and kind_and_day(name)[0] == "fixes"}
-        for file in (result.found.file for result in self._take("survey", fixes) if result.changes_ids):
-            self._id_fixes.setdefault(kind_and_day(file)[1], []).append(file)
-            self._loaded.clear()  # the rows no longer say all that their archives hold
+        self._survey(fixes)
         return [name for name in new if name not in fixes and name not in self._loaded]
+
+    def _survey(self, fixes: Iterable[str]) -> None:
+        for result in self._take("survey", fixes):
+            if result.sent is not None:
+                self._id_fixes.add(result.found.file)
+                self.sent |= result.sent
+            if result.changes_ids:
+                self._loaded.clear()  # without notes, the rows no longer say all that their archives hold
 
     def begin(self, files: Mapping[str, int], links: Iterable[Link], known: np.ndarray) -> None:
         """Finds the people's cookies, and then all of their rows.
@@ -111,6 +123,7 @@ class Search:
         known["until"][np.isin(known["owner"], self.people.entries["owner"])] = FOREVER  # they may have returned
         named = self.people.plus(known)
         self.people = with_links(named, links)
+        self._survey(self._id_fixes)  # for the cookies that are now known
         self._find(new)
         inferred = {link.digest for link in links} - set(named.entries["digest"].tolist())
         crowded = self._crowded() & inferred

@@ -22,6 +22,7 @@ from snowfence.commit.erasing import (
     with_known_key,
     with_listed_id,
 )
+from snowfence.commit.sent_ids import id_fixes, sent_ids_in, spellings
 from snowfence.enrich.pii import id_pseudonyms
 from snowfence.ingest.archive import redact_stored
 from snowfence.ingest.listing import is_archive
@@ -29,13 +30,13 @@ from snowfence.ingest.redacting import archive_records, redacted_records
 from snowfence.lake.checksums import Unreadable
 from snowfence.lake.ledger import Lake
 from snowfence.lake.rewriting import Rewrite, kind_and_day, row_groups
-from snowfence.maintenance.erasure.changed_ids import changes_ids, with_ids_as_sent
 from snowfence.model.errors import SnowfenceError
 from snowfence.model.outcomes import Outcome
-from snowfence.model.people import ENTRY, ID_COLUMNS, USER, Ids, People
+from snowfence.model.people import ENTRY, ID_COLUMNS, USER, Ids, People, SentIds
 from snowfence.model.records import Record
 from snowfence.model.settings import Settings
-from snowfence.process.forgetting import Screen, events_in, ids_in_unsplit, ids_of
+from snowfence.model.tables import SENT_IDS
+from snowfence.process.forgetting import Screen, events_in, ids_as_sent, ids_in_unsplit, ids_of
 from snowfence.process.parse import split
 
 # A cookie with more than this many other users, or first-party cookies, belongs to a server and not to a device.
@@ -64,7 +65,7 @@ class Step(msgspec.Struct, frozen=True):
     keys: frozenset[str] = frozenset()  # of the events that have been found so far
     records: dict[str, frozenset[int]] = {}  # and their records, by source
     rows_found: dict[str, int] = {}  # by file
-    id_fixes: dict[str, list[str]] = {}  # by day, the files of fixes in which a rule has changed an id
+    sent: dict[str, SentIds] = {}  # by key, of the events that were sent with a listed id and are stored with others
 
 
 class Result(msgspec.Struct, omit_defaults=True):
@@ -74,7 +75,8 @@ class Result(msgspec.Struct, omit_defaults=True):
     spared: list[int] = []  # rows of other signed-in people that have a listed cookie
     anonymous: list[str] = []  # the keys of found events that have no user id
     rewrite: Rewrite | None = None
-    changes_ids: bool = False  # whether any of a file's fixes has changed an id
+    sent: dict[str, SentIds] | None = None  # as in Step. It is None if none of a file's fixes concerns an id
+    changes_ids: bool = False  # whether a rule has changed any
 
 
 def links_in(people: People, ids: Ids, *, as_sent: bool) -> set[Link]:
@@ -101,7 +103,7 @@ class Worker:
     def __init__(self, lake: Lake, settings: Settings, step: Step) -> None:
         self._lake, self._store, self._step, self._settings = lake, lake.store, step, settings
         self._people = People(step.key, np.frombuffer(step.entries, ENTRY), id_pseudonyms(settings.enrichments))
-        self._screen = Screen(self._people, Router(settings.adapters).adapt, step.keys)
+        self._screen = Screen(self._people, Router(settings.adapters).adapt, step.keys, step.sent)
 
     def __call__(self, file: str) -> Result:
         actions = {
@@ -130,18 +132,21 @@ class Worker:
             yield from (batch for table in row_groups(self._store, file) for batch in in_batches(stored.of(table)))
 
     def _survey(self, file: str) -> Result:
-        return Result(Found(file), changes_ids=changes_ids(self._store, file))
+        result = Result(Found(file))
+        for fixes in id_fixes(self._store, file):
+            result.sent = (result.sent or {}) | sent_ids_in(self._people, fixes)
+            result.changes_ids |= fixes["action"].unique().to_pylist() != [SENT_IDS]
+        return result
 
-    def _spellings(self, file: str, table: pa.Table) -> list[pa.Table]:
-        """Returns some events as they are stored, and also as they were sent if a rule has changed any id."""
-        fixes = self._step.id_fixes.get(kind_and_day(file)[1])
-        return [table, with_ids_as_sent(self._store, fixes, table)] if fixes else [table]
+    def _spellings(self, table: pa.Table) -> list[pa.Table]:
+        return spellings(self._people, self._step.sent, table)
 
     def _ids_as_sent(self, records: list[Record]) -> Ids:
         events, failed, _ = split(records, self._screen.adapt)
         unsplit = (each.record for each in failed if not each.event and each.outcome is Outcome.FAILURE)
-        rows = [*zip(*ids_of(events_in(events, failed)), strict=True)]
-        rows += (ids for record in unsplit for ids in ids_in_unsplit(record))
+        events = events_in(events, failed)
+        rows = {*zip(*ids_of(events), strict=True), *zip(*ids_as_sent(events), strict=True)}
+        rows.update(ids for record in unsplit for ids in ids_in_unsplit(record))
         return Ids(*([row[at] for row in rows] for at in range(len(ID_COLUMNS))))
 
     def _link(self, file: str) -> Result:
@@ -149,9 +154,9 @@ class Worker:
         if as_sent:
             each = (self._ids_as_sent(batch) for batch in self._records(file))
         else:
-            columns = [*ID_COLUMNS, "event_key"] if self._step.id_fixes else ID_COLUMNS
+            columns = [*ID_COLUMNS, "event_key"] if self._step.sent else ID_COLUMNS
             groups = row_groups(self._store, file, columns)
-            tables = (table for group in groups for table in self._spellings(file, group))
+            tables = (table for group in groups for table in self._spellings(group))
             each = (ids_in(table.filter(with_listed_id(self._people, table))) for table in tables)
         return Result(
             Found(file), links={link for ids in each for link in links_in(self._people, ids, as_sent=as_sent)}
@@ -167,7 +172,7 @@ class Worker:
     def _find_in_events(self, file: str) -> Result:
         result, start = Result(Found(file)), 0
         for group in row_groups(self._store, file, [*PLACE, *ID_COLUMNS]):
-            tables, theirs = self._spellings(file, group), with_known_key(self._screen, group)
+            tables, theirs = self._spellings(group), with_known_key(self._screen, group)
             listed = [np.flatnonzero(with_listed_id(self._people, table)) for table in tables]
             for table, rows in zip(tables, listed, strict=True):
                 theirs[covered_rows(self._people, table, rows)] = True
