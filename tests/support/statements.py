@@ -31,7 +31,8 @@ def unbounded_tables(sql, tables):
 
 def faults_of(sql, config, tables):
     faults = [f"no bounds on the partitions of {name}" for name in unbounded_tables(sql, tables)]
-    if config.labels.get("snowfence") in ("test", "forget"):  # a user's own SQL, and a search of every day
+    # A user's own SQL is exempt, and so is a search for other loaders' rows, which may be of any earlier day.
+    if config.labels.get("snowfence") in ("test", "forget", "retention"):
         faults = []
     if "snowfence" not in config.labels:
         faults.append("no label")

@@ -24,6 +24,8 @@ def _say_due(headline: str, due: Due) -> None:
         say(f"  the records and values of failures and fixes before {due.raw_before}, among them {failures}")
     if due.archives:
         say(f"  {counted(due.archives, 'stream archive')}")
+    for table, count in due.other_loaders.items():
+        say(f"  {counted(count, 'row')} before {due.events_before} that another loader wrote, in {table}")
 
 
 def _confirming(retained: job.Retained, confirmed: tuple[str, ...], keep_days: float) -> str:
@@ -69,7 +71,7 @@ def _say_collected(collected: Collected, dry_run: bool) -> None:
     help="History to keep for rollbacks.",
 )
 @click.option("--dry-run", is_flag=True, help="Only count.")
-@click.option("--confirm", metavar="NAME=VALUE", multiple=True, help="Confirm a shorter retention, as in raw=30d.")
+@click.option("--confirm", metavar="NAME=VALUE", multiple=True, help="Confirm what gc has asked about, as in raw=30d.")
 @with_settings("lake", *DESTINATION_FLAGS)
 def gc(settings: Settings, as_json: bool, keep_days: float, dry_run: bool, confirm: tuple[str, ...]) -> None:
     """Delete what is past its retention, merge small files, and delete the files that nothing needs.

@@ -127,12 +127,14 @@ def find_retries(
     parts = own.parts | {number: part for each in strays for number, part in each.parts.items()}
 
     unsure = _could_follow_unreadable(rows, unreadable.values())
-    chosen = unsure | _shares_mark_with_another_key(rows)
+    follows_expired = rows["drops_retries"] & np.isin(rows["key"], np.array(share.expired_retries, np.int64))
+    chosen = unsure | follows_expired | _shares_mark_with_another_key(rows)
     rows, unsure = rows[chosen], unsure[chosen]
     whole = ~rows["is_incomplete"]
     found = np.zeros(len(rows), np.uint8)
     found[whole] = _find_among_events(store, rows[whole], unsure[whole], parts)
     found[~whole] = _find_among_incomplete(store, rows, unsure, parts)[~whole]
+    found[follows_expired[chosen]] |= Found.DUPLICATE | Found.ADDS_NOTHING
     found[~rows["live"] | (rows["file"] >= share.first_nearby)] = 0
     return [(parts[each.file], each) for each in findings_of(rows["file"], rows["row"], found)]
 

@@ -37,6 +37,7 @@ class Share:
     first_nearby: int  # files from this number on belong to other days, and are only read
     spans: list[Span]  # where rows with equal keys must be compared
     find_retries: bool
+    expired_retries: tuple[int, ...]
     recovery: bool
     tails: dict[str, int]
 
@@ -97,6 +98,7 @@ def as_one_share(change: Change) -> Share:
         first_nearby=len(change.after),
         spans=list(change.spans),
         find_retries=change.find_retries,
+        expired_retries=change.expired_retries,
         recovery=change.recovery,
         tails=change.tails,
     )

@@ -147,6 +147,10 @@ class Destination(ABC):
         """Deletes the rows that `other_rows` yields, and returns how many each place had."""
         return {}
 
+    def other_rows_before(self, lake: Lake, day: str, *, delete: bool = False) -> Mapping[str, int]:
+        """Counts by place the rows that no move reaches and that were collected before a day. It may delete them."""
+        return {}
+
     def collect(self, lake: Lake, keep: timedelta, *, dry_run: bool) -> Sequence[Entry]:
         """Does its part of `gc`: it lets go of history that is older than `keep`. Returns the files that go."""
         return ()

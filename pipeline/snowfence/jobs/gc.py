@@ -1,7 +1,11 @@
 """`gc`: enforcing retention in the lake and its destinations, and then deleting the files that nothing needs."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
+
+from msgspec.structs import replace
 
 from snowfence.destinations import configured
 from snowfence.destinations.unnamed import warn_of_unnamed
@@ -9,7 +13,8 @@ from snowfence.destinations.update import collect_destinations
 from snowfence.jobs.destinations import bring_up_to_date, open_destinations, require_all_destinations
 from snowfence.lake.entries import new_id
 from snowfence.lake.expiry import Expiry
-from snowfence.lake.ledger import Changes, Lake
+from snowfence.lake.keys import RETENTION_KEY
+from snowfence.lake.ledger import Changes, Lake, Snapshot
 from snowfence.maintenance.gc import Collected, collect
 from snowfence.maintenance.retention.cutoffs import Doubt, check_confirmations
 from snowfence.maintenance.retention.due import Due
@@ -57,6 +62,43 @@ def _purge(settings: Settings, lake: Lake, expiry: Expiry) -> list[str]:
     return limits
 
 
+def _remember_consent(lake: Lake, names: set[str]) -> None:
+    def build(head: Snapshot) -> Changes:
+        expiry = replace(head.expiry, other_loaders=head.expiry.other_loaders | names)
+        return {} if expiry == head.expiry else {RETENTION_KEY: expiry}
+
+    lake.commit(new_id(), build)
+
+
+def _expire_other_loaders(
+    settings: Settings, lake: Lake, retained: Retained, confirmed: Collection[str], *, dry_run: bool
+) -> None:
+    """Expires the rows that the lake did not write. No log can bring those back, so a person confirms it once."""
+    retention, allowed = settings.retention, lake.head().expiry.other_loaders
+    if not retention.events_days or retention.keep_other_loaders:
+        return
+    confirmation = f"other-loaders={retention.events_days}d"
+    going, if_confirmed = Counter[str](), Counter[str]()
+    first_day, last_day = retained.expired.events_before, retained.if_confirmed.events_before
+    for destination in configured(settings):
+        found = destination.other_rows_before(lake, last_day) if last_day else {}
+        if_confirmed.update(found)
+        if found and confirmation not in confirmed and destination.name not in allowed:
+            reason = (
+                f"{destination.name} has expired rows that this lake did not write, and that no backfill can bring "
+                "back. To keep them, set `keep_other_loaders: true` under `retention`."
+            )
+            retained.doubts.append(Doubt(confirmation, reason))
+        elif found and first_day:
+            if not dry_run:
+                destination.open(lake)  # which refuses a table that shows another lake
+            going.update(destination.other_rows_before(lake, first_day, delete=not dry_run))
+    if confirmation in confirmed and not dry_run:
+        _remember_consent(lake, {destination.name for destination in configured(settings)})
+    retained.expired = replace(retained.expired, other_loaders=dict(going))
+    retained.if_confirmed = replace(retained.if_confirmed, other_loaders=dict(if_confirmed))
+
+
 def _enforce(settings: Settings, lake: Lake, expirer: Expirer) -> Retained:
     planned = expirer.decide(lake.head())
     if planned.due.days or planned.due.stripped_files:
@@ -91,7 +133,8 @@ def gc(
         settings: What `load_settings` returns. Once anything expires, they must name every destination of the lake.
         keep_days: How much history to keep for rollbacks. History never keeps what has expired.
         dry_run: Only count.
-        confirm: Confirmations such as `events=400d`. A period is not shortened without one.
+        confirm: Confirmations such as `events=400d`. Without one, no period is shortened, and no other loader's
+            row expires.
 
     Returns:
         What was deleted, and what retention did, if the settings or the lake have any.
@@ -106,6 +149,7 @@ def gc(
             retained, assumed = _rehearse(settings, lake, expirer)
         else:
             retained = _enforce(settings, lake, expirer)
+        _expire_other_loaders(settings, lake, retained, confirmed, dry_run=dry_run)
     warn_of_unnamed(settings, lake, "is not tidied")
     collected = collect(lake, keep := timedelta(keep_days), dry_run=dry_run, assuming=assumed)
     collect_destinations(settings, lake, keep, collected, dry_run=dry_run)

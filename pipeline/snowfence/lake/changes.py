@@ -12,7 +12,7 @@ import xxhash
 from msgspec.structs import replace
 
 from snowfence.lake.entries import Part, Slice
-from snowfence.lake.keys import UNTIMED_PARTS, day_of_parts
+from snowfence.lake.keys import EXPIRED_RETRIES_KEY, UNTIMED_PARTS, day_of_parts
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.nearby import RetryReach, parts_at, parts_in_reach, whole_seconds
 from snowfence.lake.spans import Span, meets, merged
@@ -55,6 +55,7 @@ class Change(msgspec.Struct, frozen=True):
     spans: tuple[Span, ...] = ()  # where rows with equal keys must be compared
     nearby: tuple[PartChange, ...] = ()  # parts of the day before and the day after, which are only read
     find_retries: bool = False
+    expired_retries: tuple[int, ...] = ()  # the first halves of the keys of retries whose first copies have expired
     recovery: bool = False
     tails: dict[str, int] = {}  # by source, a record that was cut short and may vanish now that its file has grown
 
@@ -178,7 +179,10 @@ def _change_of_day(head: Snapshot, day: str, changed: Mapping[str, Mapping[str, 
     spans = whole_seconds([*compared, *filter(removal_reach.includes, uncovered)])
 
     parts = _unchanged_outcomes(parts_at(head, day, spans)) | related | dict(own)
-    return _change(parts, spans, nearby, find_retries) if parts else None
+    if not parts:
+        return None
+    expired = head.get(EXPIRED_RETRIES_KEY, tuple[int, ...]) if day == head.expiry.events_before else None
+    return replace(_change(parts, spans, nearby, find_retries), expired_retries=expired or ())
 
 
 def _change_of_untimed(head: Snapshot, changed: Mapping[str, PartChange]) -> Change:

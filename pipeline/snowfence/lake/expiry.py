@@ -28,6 +28,7 @@ class Expiry(msgspec.Struct, frozen=True, omit_defaults=True):
     raw_days: int | None = None
     enforced: str = ""  # the date on which `gc` last applied them, by the clock of the store
     commit: int = 0  # the last one that removed or rewrote any part
+    other_loaders: frozenset[str] = frozenset()  # destinations where a person has let other loaders' rows expire too
     # What the destinations and the old files may still hold, because no `gc` has got to its end since.
     unpurged: frozenset[Literal["events", "raw"]] = frozenset()
 

@@ -32,6 +32,7 @@ SHEET_TABLES = "table/"
 
 # Keys of which a lake has one.
 COLUMNS_KEY = "columns"
+EXPIRED_RETRIES_KEY = "expired-retries"  # events of the first day that is kept, whose first copies have expired
 FORGOTTEN_KEY = "forgotten"
 HORIZON_KEY = "horizon"
 PURGED_KEY = "purged"  # commits before this one name files that have been replaced and deleted

@@ -25,6 +25,7 @@ class RetentionSettings(Section, frozen=True, omit_defaults=True):
 
     events: Period = None
     raw: Period = None  # the records and values of failures, and a stream's archives
+    keep_other_loaders: bool = False  # whether `events` spares the rows that this lake did not write to a table
 
     def __post_init__(self) -> None:
         events, raw = self.events_days, self.raw_days

@@ -244,16 +244,29 @@ def test_an_archive_that_no_run_has_published_is_spared(loaded):
 
 
 def test_a_retry_stays_hidden_when_its_first_copy_expires(loaded):
-    sent, midnight = event(101, dtm="1"), NOON + ago(GONE) * DAY + DAY // 2
-    loaded.write("b.log", [tomcat(sent, ms=midnight - 1000), tomcat(sent, ms=midnight + 1000)])
-    assert loaded.run()["duplicates"] == 1
-    loaded.job("gc")
-    assert 101 not in loaded.events()
-    assert_expired(loaded)
-    # It was collected on a day that is kept, and the logs of that day alone make it an event.
-    loaded.job("backfill", "--from", named(GONE - 1), "--to", named(GONE - 1))
+    midnight, first_kept = NOON + ago(GONE) * DAY + DAY // 2, named(GONE - 1)
+    retried, invalid, other = event(101, dtm="1"), event(102, dtm="1", vid="many"), event(103, dtm="1")
+    before = [tomcat(each, ms=midnight - 1000) for each in (retried, invalid, other)]
+    after = [tomcat(each, ms=midnight + 1000) for each in (retried, invalid, other | {"page": "only its id is equal"})]
+    loaded.write("b.log", [*before, *after, after[-1]])
+    assert loaded.run()["duplicates"] == 2
+
+    def assert_hidden():
+        assert [number for number in loaded.events() if number > 100] == [103]
+        assert loaded.one(f"SELECT count(*) FROM incomplete_events WHERE event_id = '{event_id(102)}'") == 0
+        assert_expired(loaded)
+
+    for _ in range(2):
+        loaded.job("gc")
+        assert_hidden()
+        backfill = loaded.job("backfill", "--from", first_kept, "--to", first_kept)
+        assert (backfill["events"], backfill["duplicates"], backfill["gained"]) == (1, 2, 0)
+        assert_hidden()
+    loaded.job("rollback", backfill["run"])
+    assert_hidden()
+    (loaded.root / "rules.yaml").write_text(f"drop_retries: false\n{RULES}")
+    loaded.job("backfill", "--from", first_kept, "--to", first_kept)
     assert loaded.events().count(101) == 1
-    assert_expired(loaded)
 
 
 def test_notice_is_given_of_open_failures_that_will_expire(quick):
@@ -297,6 +310,43 @@ def test_the_destinations_follow(quick, dataset):
     for suffix, value in (("failures", "problems[OFFSET(0)].value"), ("fixes", "before")):
         rows = query(f"SELECT {value} AS value FROM `{dataset}.events_{suffix}` ORDER BY collector_tstamp")
         assert [row["value"] for row in rows] == [None, "xxxx-##-"]
+
+
+def test_other_loaders_rows_expire_once_a_person_has_confirmed_it(quick, dataset):
+    def theirs(number, age):
+        values = f"'{event_id(number)}', TIMESTAMP '{named(age)} 00:00:00', 'old', 'seen-{age}-'"
+        query(f"INSERT INTO `{table}` (event_id, collector_tstamp, v_etl, page_title) VALUES ({values})")
+
+    def retention(*flags, code=0):
+        found = quick.job("gc", *flags, code=code)["retention"]
+        return [sorted(found[name]["other_loaders"].values()) for name in ("expired", "if_confirmed")]
+
+    table = f"{dataset}.events"
+    quick.flags += ("--bigquery", table)
+    quick.write("a.log", [hit(1, day=ago(GONE)), hit(99, day=ago(0))])
+    quick.run()
+    theirs(101, GONE)
+    adoption = quick.job("backfill", "--from", named(GONE), "--to", named(GONE), "--adopt")["run"]
+    for number, age in ((102, GONE), (103, GONE), (104, GONE - 1)):
+        theirs(number, age)
+
+    configure(quick, "{events: 20d, keep_other_loaders: true}")
+    assert retention("--dry-run") == [[], []]
+    configure(quick, "{events: 20d}")
+    assert retention("--dry-run") == [[], [1, 2]], "one is in the backup"
+    assert retention("--dry-run", "--confirm", "other-loaders=20d") == [[1, 2], [1, 2]]
+    [asking] = [line for line in quick.text("gc", code=3).splitlines() if "confirm it once" in line]
+    assert quick.events() == [99] and len(tables_holding(dataset, f"seen-{GONE}-")) == 2
+    snowfence(*asking.partition(": ")[2].split()[1:])
+    quick.job("rollback", adoption, code=None)
+    assert tables_holding(dataset, f"seen-{GONE}-") == []
+    removed = f"SELECT SUM(removed) AS rows_ FROM `{table}_changes` WHERE kind = 'retention' AND lake_id IS NULL"
+    assert query(removed) == [{"rows_": 2}]
+
+    theirs(105, GONE)
+    configure(quick, "{events: 2d}")
+    assert retention(code=3) == [[1], [2]], "the old period goes on, and needs no more confirming"
+    assert sorted(row["event_id"] for row in query(f"SELECT event_id FROM `{table}`")) == [event_id(99), event_id(104)]
 
 
 def test_a_format_1_lake(tmp_path):

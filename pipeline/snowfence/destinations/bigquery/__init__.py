@@ -76,6 +76,11 @@ class BigQueryDestination(Destination):
 
         return erase_other_rows(self._tables(lake, "forget"), people)
 
+    def other_rows_before(self, lake: Lake, day: str, *, delete: bool = False) -> Mapping[str, int]:
+        from snowfence.destinations.bigquery.erasure import other_rows_before
+
+        return other_rows_before(self._tables(lake, "retention"), day, delete=delete)
+
     def gates(self) -> list["Check"]:
         from snowfence.destinations.bigquery.other_loaders import ForeignRows
 

@@ -1,11 +1,11 @@
-"""Erasing people from the rows that no move reaches: other loaders' rows, backups of them, and staging tables.
+"""Erasing people or expired days from the rows that no move reaches: other loaders', backups and staging tables.
 
 BigQuery computes the same digests as the lake, so no id appears in a query or in the history of jobs.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ from snowfence.model.sql import literal
 DIGESTS_AT_ONCE = 100_000  # a request may have 10 MB
 
 _MOST_CLAUSES = 500
-_COPIES = r"backup_\d{8}_\d{6}_\w+|stage_[0-9a-f]{16}"
+_LASTING = r"incomplete|backup_\d{8}_\d{6}_\w+"  # these can hold the rows of other loaders, or of a lake that was lost
+_STAGING = r"stage_[0-9a-f]{16}"
 
 Query = tuple[str, dict[str, Any]]
 
@@ -51,33 +52,40 @@ class _Rows(NamedTuple):
             return iter(())  # it was a staging table, and its job has dropped it
 
 
-def _tables_to_search(tables: Tables) -> Iterator[TableName]:
-    """Yields the tables that can hold the rows of other loaders, of a lake that was lost, or of a killed job."""
-    wanted = re.compile(rf"{re.escape(tables.name.table)}_(incomplete|{_COPIES})")
+def _tables_to_search(tables: Tables, suffixes: str) -> Iterator[TableName]:
+    wanted = re.compile(rf"{re.escape(tables.name.table)}_({suffixes})")
     yield tables.name
     yield from (tables.name.beside(found[1]) for found in map(wanted.fullmatch, tables.bigquery.table_names()) if found)
 
 
-def _rows_of(tables: Tables, people: People) -> Iterator[_Rows]:
-    for name in _tables_to_search(tables):
+def _other_rows(
+    tables: Tables, suffixes: str, needed: Sequence[str], conditions: Callable[[], Iterable[Query]]
+) -> Iterator[_Rows]:
+    """Yields the rows that are not the lake's and meet each condition, in the tables that have the needed columns."""
+    for name in _tables_to_search(tables, suffixes):
         table = tables.bigquery.table(name)
         columns = {column["name"].lower() for column in schema_of(table)} if table else set()
-        if table and columns.issuperset(ID_COLUMNS):
-            # The person may be on any day. This satisfies a table that requires a filter on its partitions.
+        if table and columns.issuperset(needed):
+            # The rows may be in any partition. This satisfies a table that requires a filter on its partitions.
             by = partition_column(table)
             every_day = f"({by} IS NULL OR {by} >= '0001-01-01')" if by else "TRUE"
             not_ours = OTHERS if "lake_id" in columns else "TRUE"
-            for condition, parameters in _conditions(tables, people):
-                yield _Rows(name, table.num_bytes or 0, f"{every_day} AND {not_ours} AND {condition}", parameters)
+            for condition, parameters in conditions():
+                where = f"{every_day} AND {not_ours} AND {condition}"
+                yield _Rows(name, table.num_bytes or 0, where, parameters | {"lake_id": tables.lake.id})
 
 
-def _conditions(tables: Tables, people: People) -> Iterator[Query]:
+def _rows_of(tables: Tables, people: People) -> Iterator[_Rows]:
+    return _other_rows(tables, f"{_LASTING}|{_STAGING}", ID_COLUMNS, lambda: _conditions(people))
+
+
+def _conditions(people: People) -> Iterator[Query]:
     """Yields conditions that together select the people's rows."""
     clauses, parameters, size = list[str](), dict[str, Any](), 0
     anonymous = f"({USER} IS NULL OR {USER} IN ({', '.join(map(literal, sorted(people.placeholders)))}))"
 
     def whole() -> Query:
-        return f"({' OR '.join(clauses)})", parameters | {"key": people.key, "lake_id": tables.lake.id}
+        return f"({' OR '.join(clauses)})", parameters | {"key": people.key}
 
     for kind in ID_COLUMNS:
         entries = people.of_kind(kind)
@@ -103,14 +111,14 @@ def other_rows(tables: Tables, people: People, columns: Sequence[str]) -> Iterat
         yield from ({"place": str(rows.name)} | row for row in rows.query(tables, selected, "search"))
 
 
-def _erase_and_record(tables: Tables, rows: _Rows) -> None:
+def _erase_and_record(tables: Tables, rows: _Rows, kind: str) -> None:
     """No commit tells of these events, so the changes table gets rows with no `lake_id`. dbt's models depend on it."""
     events = f"FROM {rows.name.sql} WHERE {rows.where}"
     record = (
         f"INSERT INTO {tables.name_of('changes').sql} "
         "(kind, committed, load_tstamp, day, added, removed, append_only, first_tstamp, last_tstamp) "
-        "SELECT 'forget', CURRENT_TIMESTAMP(), CURRENT_TIMESTAMP(), DATE(collector_tstamp) AS erased_day, 0, COUNT(*), "
-        f"FALSE, MIN(collector_tstamp), MAX(collector_tstamp) {events} GROUP BY erased_day"
+        f"SELECT '{kind}', CURRENT_TIMESTAMP(), CURRENT_TIMESTAMP(), DATE(collector_tstamp) AS erased_day, 0, "
+        f"COUNT(*), FALSE, MIN(collector_tstamp), MAX(collector_tstamp) {events} GROUP BY erased_day"
     )
     tables.bigquery.query(
         sql.transaction(record, f"DELETE {events}"),
@@ -120,14 +128,26 @@ def _erase_and_record(tables: Tables, rows: _Rows) -> None:
     )
 
 
+def _count(tables: Tables, each: Iterable[_Rows], erase_as: str | None) -> Counter[str]:
+    """Counts the rows by table. With the kind of job to record, it also deletes them."""
+    counts = Counter[str]()
+    for rows in each:
+        if found := sum(row["found"] for row in rows.query(tables, "SELECT COUNT(*) AS found", "search")):
+            if erase_as and rows.name == tables.name:
+                _erase_and_record(tables, rows, erase_as)
+            elif erase_as:
+                rows.query(tables, "DELETE", "erase from")
+            counts[str(rows.name)] += found
+    return counts
+
+
 def erase_other_rows(tables: Tables, people: People) -> Counter[str]:
     """A job whose staging table loses rows began before the erasure's own move, so it plans again anyway."""
-    erased = Counter[str]()
-    for rows in _rows_of(tables, people):
-        if found := sum(row["found"] for row in rows.query(tables, "SELECT COUNT(*) AS found", "search")):
-            if rows.name == tables.name:
-                _erase_and_record(tables, rows)
-            else:
-                rows.query(tables, "DELETE", "erase from")
-            erased[str(rows.name)] += found
-    return erased
+    return _count(tables, _rows_of(tables, people), "forget")
+
+
+def other_rows_before(tables: Tables, day: str, *, delete: bool) -> Counter[str]:
+    """Backups are included, since a rollback would put their rows back."""
+    condition: Query = f"collector_tstamp < TIMESTAMP {literal(day)}", {}
+    rows = _other_rows(tables, _LASTING, ["collector_tstamp"], lambda: [condition])
+    return _count(tables, rows, "retention" if delete else None)

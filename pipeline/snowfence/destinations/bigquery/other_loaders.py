@@ -62,7 +62,7 @@ class ForeignRows:
         if "adopt" in evidence.terms.overrides:
             backup = name.beside(f"backup_{run.replace('-', '_')}_{evidence.after.number}")
             evidence.entries[f"{ADOPTIONS}{run}"] = Adoption(str(name), str(backup), tuple(found))
-            fate = f"Publishing moves them to {'a backup' if evidence.terms.stage else backup}, which never expires."
+            fate = f"Publishing moves them to {'a backup' if evidence.terms.stage else backup}, which is kept."
         for day, count in found.items():
             message = f"On {day}, {name} has {count:,} rows that this lake did not write. {fate}"
             yield Breach("foreign_rows", message, "adopt", count, 0, day)

@@ -18,7 +18,7 @@ from snowfence.model.retention import RetentionSettings
 
 CLOCK_LEAD_DAYS = 3  # by which a folder's clock may be ahead of the lake's latest day, and of its last expiry
 
-_CONFIRMATION = re.compile(r"(events|raw)=[0-9]+d|today=[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_CONFIRMATION = re.compile(r"(events|raw|other-loaders)=[0-9]+d|today=[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ def check_confirmations(confirmed: Iterable[str]) -> None:
     for text in confirmed:
         if not _CONFIRMATION.fullmatch(text):
             raise UsageError(
-                f"{text!r} confirms nothing.", "Write it as events=400d, raw=30d or today=YYYY-MM-DD, one to a flag."
+                f"{text!r} confirms nothing.",
+                "Write it as events=400d, raw=30d, other-loaders=400d or today=YYYY-MM-DD, one to a flag.",
             )
 
 

@@ -27,12 +27,16 @@ class Due(msgspec.Struct, frozen=True):
     stripped_failures: int  # open failures that stay, without their records
     stripped_files: int
     archives: int
+    other_loaders: dict[str, int] = {}  # by table, the rows of those days that the lake did not write
+
+    def _amounts(self) -> tuple[int, ...]:
+        return self.days, self.stripped_files, self.archives, sum(self.other_loaders.values())
 
     def __bool__(self) -> bool:
-        return bool(self.days or self.stripped_files or self.archives)
+        return any(self._amounts())
 
     def exceeds(self, other: "Due") -> bool:
-        return self.days > other.days or self.stripped_files > other.stripped_files or self.archives > other.archives
+        return any(own > others for own, others in zip(self._amounts(), other._amounts(), strict=True))
 
 
 def _written(part: Part) -> Counts:

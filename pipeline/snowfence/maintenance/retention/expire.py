@@ -17,7 +17,7 @@ from snowfence.ingest.archive import delete_archives, stored_archives
 from snowfence.lake.checksums import Unreadable
 from snowfence.lake.entries import Part, Run, new_id
 from snowfence.lake.expiry import Expiry
-from snowfence.lake.keys import PURGED_KEY, RETENTION_KEY, run_key
+from snowfence.lake.keys import EXPIRED_RETRIES_KEY, PURGED_KEY, RETENTION_KEY, run_key
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.lake.parking import all_parks, with_parking_counts
 from snowfence.lake.rewriting import History, Rewrite, purge, replacing
@@ -25,6 +25,7 @@ from snowfence.lake.sources import LogEdits
 from snowfence.lake.stripping import strip_part
 from snowfence.maintenance.retention.cutoffs import Calendar, Doubt, cutoffs
 from snowfence.maintenance.retention.due import Due, Holdings, Proposed
+from snowfence.maintenance.retention.retries import retries_of_expiring
 from snowfence.model.days import day_of
 from snowfence.model.retention import RetentionSettings
 
@@ -64,6 +65,8 @@ def expiring(decision: Decision, operation: str) -> dict[str, Any]:
     if expiry == head.expiry:
         return {}
     changes = head.dropping_before(expiry.events_before) | _unparking(head, expiry.events_before)
+    if expiry.events_before != head.expiry.events_before:
+        changes[EXPIRED_RETRIES_KEY] = retries_of_expiring(head, expiry.events_before) or None
     if due.days:
         expiry = replace(expiry, commit=head.number + 1, unpurged=expiry.unpurged | {"events"})
         note = (
