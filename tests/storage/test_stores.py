@@ -74,6 +74,29 @@ def test_seeking_reads_the_right_bytes(store):
         assert file.seek(-3, 2) == len(NOISE) - 3 and file.read() == NOISE[-3:] and file.read() == b""
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_local_file_is_checked_against_its_version_however_it_is_read(tmp_path, seed):
+    store, rng = open_store(str(tmp_path)), random.Random(seed)
+
+    def read_about(file):
+        for _ in range(rng.randrange(4)):
+            start = file.seek(rng.choice([0, file.tell(), rng.randrange(len(NOISE))]))
+            size = rng.choice([10, 100_000, len(NOISE)])
+            assert file.read(size) == NOISE[start : start + size]
+
+    store.put("a", NOISE)
+    version = store.version(store.stat("a"))
+    with store.open("a", version) as file:
+        read_about(file)
+    with pytest.raises(SnowfenceError, match="rewritten"), store.open("a", version) as file:
+        read_about(file)
+        with (tmp_path / "a").open("r+b") as changing:
+            place = changing.seek(rng.randrange(len(NOISE)))
+            changing.write(bytes([NOISE[place] ^ 1]))
+        file.seek(0)
+        file.read()
+
+
 def test_a_version_gives_its_content_or_an_error(store):
     store.put("a", b"first")
     listed = store.stat("a")

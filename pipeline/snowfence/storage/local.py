@@ -33,10 +33,11 @@ def _on_disk(path: str) -> str:
 
 
 class _Prefix(io.RawIOBase):
-    """The first bytes of a file that may be growing."""
+    """The first bytes of a file that may be growing. It digests them as they are read, to tell their version."""
 
     def __init__(self, file: io.FileIO, size: int) -> None:
         self._file, self._size = file, size
+        self._digest, self._digested = xxhash.xxh3_128(), 0
 
     def readable(self) -> bool:
         return True
@@ -48,14 +49,22 @@ class _Prefix(io.RawIOBase):
         return self._file.seek(self._size + offset) if whence == os.SEEK_END else self._file.seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        return self._file.readinto(memoryview(buffer)[: max(0, self._size - self._file.tell())]) or 0
+        start, view = self._file.tell(), memoryview(buffer)
+        count = self._file.readinto(view[: max(0, self._size - start)]) or 0
+        if start < self._digested:  # these bytes may differ from those that were digested, so that starts again
+            self._digest, self._digested = xxhash.xxh3_128(), 0
+        if start == self._digested:
+            self._digest.update(view[:count])
+            self._digested += count
+        return count
 
-
-def _version(file: io.FileIO, size: int) -> str:
-    digest, prefix = xxhash.xxh3_128(), _Prefix(file, size)
-    while chunk := prefix.read(min(size, _CHUNK)):
-        digest.update(chunk)
-    return f"{size}:{digest.hexdigest()}"
+    def version(self) -> str:
+        """Reads whatever has not been read in order yet."""
+        self.seek(self._digested)
+        buffer = bytearray(min(self._size - self._digested, _CHUNK))
+        while self.readinto(buffer):
+            pass
+        return f"{self._size}:{self._digest.hexdigest()}"
 
 
 def _size(version: str) -> int:
@@ -108,10 +117,9 @@ class LocalStore(Store):
             if version is None:
                 yield io.BufferedReader(file)
                 return
-            size = _size(version)
-            yield io.BufferedReader(_Prefix(file, size))
-            file.seek(0)
-            if _version(file, size) != version:
+            prefix = _Prefix(file, _size(version))
+            yield io.BufferedReader(prefix)
+            if prefix.version() != version:
                 raise SnowfenceError(f"{self.uri(name)} was rewritten while it was read.", "Run the command again.")
 
     def stat(self, name: str) -> Entry | None:
@@ -122,11 +130,11 @@ class LocalStore(Store):
 
     def version(self, entry: Entry) -> str:
         with io.FileIO(self._path(entry.name)) as file:
-            return _version(file, entry.size)
+            return _Prefix(file, entry.size).version()
 
     def extends(self, entry: Entry, version: str) -> bool:
         with io.FileIO(self._path(entry.name)) as file:
-            return _version(file, _size(version)) == version
+            return _Prefix(file, _size(version)).version() == version
 
     def list(self, prefix: str = "") -> Iterator[Entry]:
         seen = set()
