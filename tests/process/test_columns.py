@@ -20,6 +20,9 @@ def parts(prefix, *values):
 GOOD = {
     "zero is a value": ({"vid": "0"}, {"domain_sessionidx": 0}),
     "signs and zeros": ({"vid": "+028", "tid": "-2147483648"}, {"domain_sessionidx": 28, "txn_id": -(2**31)}),
+    "a size": ({"vp": "1280x0720"}, {"br_viewwidth": 1280, "br_viewheight": 720}),
+    "the largest size": ({"vp": "2147483647x0"}, {"br_viewwidth": 2**31 - 1, "br_viewheight": 0}),
+    "no size": ({}, {"br_viewwidth": None, "br_viewheight": None}),
     "any digits": ({"vid": "٤٢", "se_va": "١.٥"}, {"domain_sessionidx": 42, "se_value": 1.5}),
     "an exponent": (
         {"se_va": "1.2E9", "tr_tt": ".5", "tr_tx": "5."},
@@ -61,6 +64,9 @@ BAD = {
     "Arrow's 0x10": ({"vid": "0x10"}, [("not_integer", "domain_sessionidx")]),
     "33 bits": ({"vid": "2147483648"}, [("not_integer", "domain_sessionidx")]),
     "a final newline": ({"vid": "1\n"}, [("not_integer", "domain_sessionidx")]),
+    "a size of 33 bits": ({"vp": "1x2147483648"}, [("not_size", "br_viewwidth")]),
+    "three sides": ({"vp": "1x2x3"}, [("not_size", "br_viewwidth")]),
+    "a size with a final newline": ({"vp": "1x2\n"}, [("not_size", "br_viewwidth")]),
     "infinity": ({"se_va": "1e999"}, [("not_number", "se_value")]),
     "the year 10000": ({"stm": "253402300800000"}, [("not_timestamp", "dvce_sent_tstamp")]),
     "the year 0": ({"stm": "-62135596800001"}, [("not_timestamp", "dvce_sent_tstamp")]),
@@ -77,7 +83,7 @@ BAD = {
         ],
     ),
 }
-NEIGHBOUR = event(9, vid="7", stm="1709640000000", url="https://shop.example/")
+NEIGHBOUR = event(9, vid="7", vp="3x4", stm="1709640000000", url="https://shop.example/")
 
 
 @pytest.mark.parametrize("params, columns", GOOD.values(), ids=GOOD)

@@ -113,9 +113,14 @@ def read_fields(data: bytes) -> Fields:
     return fields
 
 
+def _may_have_two_times(data: bytes) -> bool:
+    """Text seldom has the byte that is the time field's id, and looking for one byte is far quicker than for five."""
+    return data.find(TIMESTAMP) != data.rfind(TIMESTAMP) and data.count(_TIME_START) != 1
+
+
 def decode(record: Record) -> Request:
     # The quick decoder would not notice a struct that was cut short and joined to the next, which has a time too.
-    payload = read_whole(record.data) if record.data.count(_TIME_START) == 1 else None
+    payload = None if _may_have_two_times(record.data) else read_whole(record.data)
     if payload is None or payload.schema != _USUAL_SCHEMA or payload.time != record.time:
         payload = Payload.of(read_fields(record.data))
     if payload.path is None:

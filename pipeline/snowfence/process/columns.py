@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from snowfence.adapters.tracker import PARAMETERS
 from snowfence.enrich.batch import NO_TEXT, Events, byte_lengths, clean_text, per_value, rows_where
+from snowfence.enrich.values import replace_rows
 from snowfence.model.fields import BY_COLUMN, FIELDS, FROM_REQUEST, Field, Kind
 from snowfence.model.outcomes import Problem
 from snowfence.model.records import Params
@@ -19,6 +20,7 @@ from snowfence.process import values
 from snowfence.process.events import RawEvent, id_from_key
 
 MILLIS = pa.timestamp("ms", "UTC")
+_SIZE = pa.struct([("width", pa.int32()), ("height", pa.int32())])
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +42,23 @@ def _uuids(text: pa.Array) -> pa.Array:
     return pc.match_substring_regex(text, f"^{values.UUID}$")
 
 
+def _plain_sizes(text: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(text, "^[0-9]{1,9}x[0-9]{1,9}$")
+
+
+def _as_sizes(text: pa.Array) -> pa.Array:
+    numbers = pc.split_pattern(text, "x").cast(pa.list_(pa.int32()))
+    sides = [pc.list_element(numbers, side) for side in range(2)]
+    return pa.StructArray.from_arrays(sides, type=_SIZE, mask=text.is_null())
+
+
 _READERS = {
     Kind.INT: _Reader(values.integer, pa.int32(), partial(_digits, 9), lambda text: text.cast(pa.int32())),
     Kind.TIME: _Reader(values.millis, MILLIS, partial(_digits, 14), lambda text: text.cast(pa.int64()).cast(MILLIS)),
     Kind.UUID: _Reader(values.uuid, pa.string(), _uuids, pc.ascii_lower),
     Kind.DECIMAL: _Reader(values.decimal, pa.float64()),
     Kind.BOOL: _Reader(values.boolean, pa.bool_()),
-    Kind.WIDTH: _Reader(values.size, pa.struct([("width", pa.int32()), ("height", pa.int32())])),
+    Kind.WIDTH: _Reader(values.size, _SIZE, _plain_sizes, _as_sizes),
 }
 _CHOICES = {"event": _Reader(values.event_type, pa.string()), "platform": _Reader(values.platform, pa.string())}
 _HEIGHTS = {field.params: field.column for field in FIELDS if field.kind is Kind.HEIGHT}
@@ -77,9 +89,8 @@ class Columns:
         self._read_fields(raw, events, _UNCHECKED, PARAMETERS - _CHECKED_NAMES)
         if not self.names <= PARAMETERS:
             events.irregular = pa.array([not PARAMETERS.issuperset(each) for each in events.params], pa.bool_())
-        if events["event_id"].null_count:
-            made = [None if "eid" in event.params else id_from_key(event.key) for event in raw]
-            events["event_id"] = pc.coalesce(events["event_id"], pa.array(made, pa.string()))
+        without_id = [row for row in rows_where(events["event_id"].is_null()) if "eid" not in raw[row].params]
+        replace_rows(events, "event_id", {row: id_from_key(raw[row].key) for row in without_id})
         events["collector_tstamp"] = pa.array([event.record.time * 1000 for event in raw], TIME)
         events.headers = [event.request.headers for event in raw]
 
