@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import sys
+from functools import cache
 
 RARELY = 200_000  # new objects between the collector's own rounds
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of these settings in malloc.h
@@ -14,9 +15,8 @@ def tune_process() -> None:
     """Tunes the allocators and the garbage collector for batches. Call it before NumPy and Arrow are imported."""
     # Nothing here multiplies matrices, and an idle thread per core costs start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's allocator would return each batch's memory to the system, and fault it in again for the next.
-    # A delay of seconds, rather than about one batch, adds 100 MB to the peak.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "250")
+    # With an allocator of its own, Arrow could not use what Python has freed, and that adds 50 to 100 MB to the peak.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     _keep_freed_memory()
     # Imports and batches make many objects and few cycles, so looking for those is mostly wasted, as it is at exit.
     gc.set_threshold(RARELY)
@@ -24,15 +24,22 @@ def tune_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """Asks the C library's allocator not to do that either. Only glibc has these settings."""
+    """Asks glibc not to return each batch's memory to the system, only to fault it in again for the next."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 128 << 20)
 
 
+@cache
+def _set_aside_start_up() -> None:
+    """What the imports made is never garbage, and would be most of the work of each full collection."""
+    gc.freeze()
+
+
 def between_batches() -> None:
     """One cycle, such as a user's script may make, can hold a whole batch. Now, little else is young."""
     if gc.get_threshold()[0] == RARELY:
+        _set_aside_start_up()
         # This restarts the collector's own count, so the older generations need their turns here too.
         _, young, middle = gc.get_count()
         gc.collect(2 if middle >= 10 else 1 if young >= 10 else 0)
