@@ -28,6 +28,7 @@ from snowfence.storage import Store
 
 PLACE = ["event_key", "source", "record", "collector_tstamp"]
 _OF_RECORD = ["source", "record", "format", "collector_tstamp", "timed", "occurrence", "outcome"]
+OF_RECORD = [*_OF_RECORD, "raw"]  # what `StoredRecords` reads
 _IN_STUB = {*(name for name, _ in LINEAGE), "collector_tstamp", "etl_tstamp", "stage", "format", "timed", "occurrence"}
 _RECORDS_AT_ONCE = 1024
 
@@ -109,7 +110,7 @@ def ids_in(table: pa.Table) -> Ids:
 def with_known_key(screen: Screen, table: pa.Table) -> np.ndarray:
     if not screen.keys:
         return np.zeros(len(table), bool)
-    return np.fromiter((key in screen.keys for key in table["event_key"].to_pylist()), bool, len(table))
+    return np.fromiter(map(screen.keys.__contains__, table["event_key"].to_pylist()), bool, len(table))
 
 
 def covered_rows(people: People, table: pa.Table, rows: np.ndarray) -> np.ndarray:
@@ -186,7 +187,7 @@ def search_part(store: Store, screen: Screen, file: str) -> Found:
     """Returns what a part holds of the people, in rows that show or are hidden."""
     found, start, stored = Found(file), 0, StoredRecords()
     kind = kind_and_day(file)[0]
-    columns = {"failures": [*{*PLACE, *_OF_RECORD}, "event_index", "raw", "schema"], "fixes": PLACE}
+    columns = {"failures": [*{*PLACE, *OF_RECORD}, "event_index", "schema"], "fixes": PLACE}
     for table in row_groups(store, file, columns.get(kind, [*PLACE, *ID_COLUMNS])):
         if kind == "failures":
             records = stored.of(table)

@@ -147,16 +147,30 @@ class People:
             bitmap[places[bits == bit]] |= 1 << bit
         return bitmap
 
+    def _has_bits(self, hints: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(self._bitmap[(hints >> 3) % len(self._bitmap)] >> (hints & 7) & 1)
+
     def _likely(self, values: Sequence[str]) -> list[int]:
         """Returns the places of the values that are on the list, and of a few in a thousand that are not."""
-        hints = self._hints(values)
-        return np.flatnonzero(self._bitmap[(hints >> 3) % len(self._bitmap)] >> (hints & 7) & 1).tolist()
+        return self._has_bits(self._hints(values)).tolist()
+
+    def _forms(self, values: list[str]) -> list[list[str]]:
+        return [values, *(list(map(hide, values)) for hide in set(self.pseudonyms.values()))]
+
+    def hints_of(self, values: Iterable[str | None]) -> np.ndarray:
+        """Returns what `matches_any` needs to know of some values. It serves for any list with this key."""
+        texts = list(filter(None, values))
+        return np.concatenate(list(map(self._hints, self._forms(texts)))) if texts else np.empty(0, "<u4")
+
+    def matches_any(self, hints: np.ndarray) -> bool:
+        """Returns False only if no entry matches any of the values that have these hints."""
+        likely = hints[self._has_bits(hints)]
+        return bool(len(likely) and np.isin(likely, self.entries["hint"]).any())
 
     def may_have(self, values: Sequence[str]) -> Sequence[int]:
         """Returns the places of the values that an entry of any kind may match. It leaves out nearly all others."""
         distinct = list(set(values))  # a visitor's events mostly lie close together
-        forms = [distinct, *(list(map(hide, distinct)) for hide in set(self.pseudonyms.values()))]
-        likely = {distinct[at] for form in forms for at in self._likely(form)}
+        likely = {distinct[at] for form in self._forms(distinct) for at in self._likely(form)}
         return list(compress(count(), map(likely.__contains__, values))) if likely else []
 
     def find(self, kind: str, values: Iterable[str | None]) -> dict[str, np.ndarray]:

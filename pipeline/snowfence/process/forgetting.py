@@ -82,6 +82,15 @@ def events_in(events: Iterable[RawEvent], failed: Iterable[Failed]) -> list[RawE
     return [*events, *(each.event for each in failed if each.event and each.outcome is not Outcome.FORGOTTEN)]
 
 
+def traces_in_unsplit(failed: Failed) -> Traces:
+    """Returns what could be an id in a record that cannot be split."""
+    record = failed.record
+    if record.format == oversize.NAME and not record.data.startswith(redacted.MARK):
+        return traces_in(oversize.read_pointer(record.data).head)
+    # Noise is common, and has no events within it to unwrap.
+    return traces_in(record.data, 1) if failed.outcome is Outcome.NOISE else traces_in(record.data)
+
+
 def _placeholder(had_id: bool) -> dict[str, str]:
     """An event's key depends on whether it had an id, so that much stays."""
     return {redacted.PLACEHOLDER: "yes"} | ({"eid": "-"} if had_id else {})
@@ -164,10 +173,7 @@ class Screen:
         record = failed.record
         if failed.key in self.keys:
             return True
-        if record.format == oversize.NAME and not record.data.startswith(redacted.MARK):
-            return self.is_in_bytes(oversize.read_pointer(record.data).head, record.time)
-        # Noise is common, and has no events within it to unwrap.
-        traces = traces_in(record.data, 1) if failed.outcome is Outcome.NOISE else traces_in(record.data)
+        traces = traces_in_unsplit(failed)
         if not self.people.may_have(list(traces.others())):
             return False
         return self._are_theirs(traces, record.time) or any(self._own_elements(record, _request_of(record)))

@@ -3,6 +3,7 @@
 import base64
 import json
 import tarfile
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 import snowfence
 from snowfence.cli import forget as command
 from snowfence.lake.ledger import Lake
+from snowfence.maintenance.erasure import search, steps
 from tests.enrich.harness import config
 from tests.maintenance.erasure.people import ANN, ANN_ID, BOBS, LAPTOP, PHONE, People, ann, bob, sent
 from tests.support.byte_search import files_holding, holds
@@ -280,4 +282,16 @@ def test_a_failure_whose_record_has_expired_is_found_through_its_incomplete_even
         f"today={datetime.now(UTC).date()}",
     )
     assert empty.forget()["counts"]["failures"] == 1
+    empty.assert_gone([1])
+
+
+@pytest.mark.parametrize("most_hints, reads", [(1 << 24, 1), (0, 2)])
+def test_a_file_without_her_is_read_once_unless_it_is_too_large_to_sum_up(empty, monkeypatch, most_hints, reads):
+    cut_off = sent(ann(2, uid=None, url="x" * 100), day=1)[:-20]  # only the cookie of her event leads to it
+    empty.load("a", [sent(ann(1)), cut_off, sent(bob(1), bob(2, vid="many"), day=2)])
+    files, take = [], steps.Worker.__call__
+    monkeypatch.setattr(steps.Worker, "__call__", lambda worker, file: files.append(file) or take(worker, file))
+    monkeypatch.setattr(search, "_MOST_HINTS", most_hints)
+    empty.forget()
+    assert list(Counter(file for file in files if "2024-03-07" in file).values()) == [reads] * 3
     empty.assert_gone([1])

@@ -2,7 +2,7 @@
 
 The search goes by the files that exist, and not by those that the ledger names. It therefore also covers history,
 staged and held runs, and what running or killed jobs have written. A file is read a fixed number of times, however
-many people there are.
+many people there are, and only once if it holds none of them.
 """
 
 from collections import defaultdict
@@ -14,12 +14,14 @@ from msgspec.structs import replace
 from snowfence.commit.erasing import Found, records_in
 from snowfence.ingest.listing import is_archive
 from snowfence.lake.data_files import is_part
-from snowfence.lake.entries import Source
+from snowfence.lake.entries import EVENT_KINDS, Source
 from snowfence.lake.keys import SOURCES
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.rewriting import Rewrite, kind_and_day
 from snowfence.maintenance.erasure.steps import MOST_OTHERS, Action, Link, Result, Step
 from snowfence.model.people import ENTRY, EVENT_KEY, FOREVER, People, SentIds
+
+_MOST_HINTS = 1 << 24  # of all files together, at four bytes each
 
 Spread = Callable[[Step, Mapping[str, int]], Sequence[Result]]
 """Takes a step with each of some files, which are given with their sizes."""
@@ -86,6 +88,8 @@ class Search:
         if not sizes:
             return []
         step = Step(action, self.operation, self.people.key, self.people.entries.tobytes(), sent=self.sent)
+        if action == "link":
+            step = replace(step, most_hints=_MOST_HINTS // len(sizes))
         if action in ("follow", "erase"):
             rows_found = {found.file: len(found.rows) + len(found.shared_rows) for found in self.found}
             step = replace(step, keys=self.keys, records=self.records, rows_found=rows_found)
@@ -117,13 +121,16 @@ class Search:
             known: Entries of the lake's list to look for as well. No further cookie is found through them.
         """
         new = self._new(files)
-        links = {*links, *(link for result in self._take("link", new) for link in result.links)}
+        linked = self._take("link", new)
+        links = {*links, *(link for result in linked for link in result.links)}
         self.matched = {link.owner for link in links}
         known = known.copy()
         known["until"][np.isin(known["owner"], self.people.entries["owner"])] = FOREVER  # they may have returned
         named = self.people.plus(known)
         self.people = with_links(named, links)
         self._survey(self._id_fixes)  # for the cookies that are now known
+        self.results |= {result.found.file: Result(result.found) for result in linked}
+        new = self._worth_reading(linked)
         self._find(new)
         inferred = {link.digest for link in links} - set(named.entries["digest"].tolist())
         crowded = self._crowded() & inferred
@@ -132,6 +139,21 @@ class Search:
             self.crowded = len(crowded)
             self._find(new)
         self._follow(set(self._sizes))
+
+    def _worth_reading(self, linked: Iterable[Result]) -> list[str]:
+        """Returns the files that may hold the people, now that their cookies are known. Most have none of the ids."""
+        with_other_ids = {kind_and_day(file)[1] for file in self._id_fixes}  # these days' columns do not say it all
+
+        def may_hold_them(result: Result) -> bool:
+            file = result.found.file
+            if result.hints is None or self.people.has(EVENT_KEY):
+                return True
+            is_in_doubt = (
+                is_part(file) and kind_and_day(file)[0] in EVENT_KINDS and kind_and_day(file)[1] in with_other_ids
+            )
+            return is_in_doubt or self.people.matches_any(np.frombuffer(result.hints, "<u4"))
+
+        return [result.found.file for result in linked if may_hold_them(result)]
 
     def go_on(self, files: Mapping[str, int]) -> None:
         """Searches those of the files that have come since."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from snowfence.adapters import Router
 from snowfence.commit.erasing import (
+    OF_RECORD,
     PLACE,
     Found,
     StoredRecords,
@@ -18,12 +19,14 @@ from snowfence.commit.erasing import (
     erase_part,
     ids_in,
     in_batches,
+    schemas_in,
     search_part,
     with_known_key,
     with_listed_id,
 )
 from snowfence.commit.sent_ids import id_fixes, sent_ids_in, spellings
 from snowfence.enrich.pii import id_pseudonyms
+from snowfence.formats import oversize
 from snowfence.ingest.archive import redact_stored
 from snowfence.ingest.listing import is_archive
 from snowfence.ingest.redacting import archive_records, redacted_records
@@ -36,7 +39,7 @@ from snowfence.model.people import ENTRY, ID_COLUMNS, USER, Ids, People, SentIds
 from snowfence.model.records import Record
 from snowfence.model.settings import Settings
 from snowfence.model.tables import SENT_IDS
-from snowfence.process.forgetting import Screen, events_in, ids_as_sent, ids_in_unsplit, ids_of
+from snowfence.process.forgetting import Screen, events_in, ids_as_sent, ids_in_unsplit, ids_of, traces_in_unsplit
 from snowfence.process.parse import split
 
 # A cookie with more than this many other users, or first-party cookies, belongs to a server and not to a device.
@@ -66,11 +69,13 @@ class Step(msgspec.Struct, frozen=True):
     records: dict[str, frozenset[int]] = {}  # and their records, by source
     rows_found: dict[str, int] = {}  # by file
     sent: dict[str, SentIds] = {}  # by key, of the events that were sent with a listed id and are stored with others
+    most_hints: int = 0  # that a file's result may have
 
 
 class Result(msgspec.Struct, omit_defaults=True):
     found: Found
     links: set[Link] = set()
+    hints: bytes | None = None  # of every value in the file that could be an id, unless there are too many
     crowds: dict[str, dict[int, set[int]]] = {}  # by kind of id and by listed cookie, the digests of others on it
     spared: list[int] = []  # rows of other signed-in people that have a listed cookie
     anonymous: list[str] = []  # the keys of found events that have no user id
@@ -124,13 +129,6 @@ class Worker:
                 "`snowfence gc --keep-days 0`. Then run this command again.",
             ) from None
 
-    def _records(self, file: str) -> Iterator[list[Record]]:
-        if is_archive(file):
-            yield from in_batches([*archive_records(self._store.read(file), self._store.uri(file))])
-        else:
-            stored = StoredRecords()
-            yield from (batch for table in row_groups(self._store, file) for batch in in_batches(stored.of(table)))
-
     def _survey(self, file: str) -> Result:
         result = Result(Found(file))
         for fixes in id_fixes(self._store, file):
@@ -141,26 +139,49 @@ class Worker:
     def _spellings(self, table: pa.Table) -> list[pa.Table]:
         return spellings(self._people, self._step.sent, table)
 
-    def _ids_as_sent(self, records: list[Record]) -> Ids:
+    def _read_records(self, records: list[Record]) -> tuple[Ids, np.ndarray]:
+        """Returns the ids that go together in some records, and the hints of all that could be an id in them."""
         events, failed, _ = split(records, self._screen.adapt)
-        unsplit = (each.record for each in failed if not each.event and each.outcome is Outcome.FAILURE)
         events = events_in(events, failed)
         rows = {*zip(*ids_of(events), strict=True), *zip(*ids_as_sent(events), strict=True)}
-        rows.update(ids for record in unsplit for ids in ids_in_unsplit(record))
-        return Ids(*([row[at] for row in rows] for at in range(len(ID_COLUMNS))))
+        values = set().union(*rows)
+        for each in (each for each in failed if not each.event and each.outcome is not Outcome.FORGOTTEN):
+            values |= traces_in_unsplit(each).others()
+            rows.update(ids_in_unsplit(each.record) if each.outcome is Outcome.FAILURE else ())
+        return Ids(*([row[at] for row in rows] for at in range(len(ID_COLUMNS)))), self._people.hints_of(values)
+
+    def _read_failures(self, found: Found) -> Iterator[tuple[Ids, np.ndarray]]:
+        stored = StoredRecords()
+        for table in row_groups(self._store, found.file, [*OF_RECORD, "schema"]):
+            found.schemas.update(schemas_in(self._people, table))
+            yield from map(self._read_records, in_batches(stored.of(table)))
+
+    def _read_events(self, file: str) -> Iterator[tuple[Ids, np.ndarray]]:
+        for group in row_groups(self._store, file, [*ID_COLUMNS, "event_key"] if self._step.sent else ID_COLUMNS):
+            for table in self._spellings(group):
+                ids = table.select(ID_COLUMNS).columns
+                hints = self._people.hints_of(chain.from_iterable(each.unique().to_pylist() for each in ids))
+                is_worth_a_look = self._people.matches_any(hints)
+                yield ids_in(table.filter(with_listed_id(self._people, table)) if is_worth_a_look else table[:0]), hints
 
     def _link(self, file: str) -> Result:
-        as_sent = is_archive(file) or kind_and_day(file)[0] == "failures"
-        if as_sent:
-            each = (self._ids_as_sent(batch) for batch in self._records(file))
+        """Finds the people's cookies, and sums the file up so that the search for those need not read it again."""
+        result, kind = Result(Found(file)), "archive" if is_archive(file) else kind_and_day(file)[0]
+        room = self._step.most_hints
+        if kind == "archive":
+            records = archive_records(self._store.read(file), self._store.uri(file))
+            batches: Iterator[tuple[Ids, np.ndarray]] = map(self._read_records, in_batches([*records]))
+            if any(record.format == oversize.NAME for record in records):
+                room = -1  # such a record has only the start of what the archive holds
         else:
-            columns = [*ID_COLUMNS, "event_key"] if self._step.sent else ID_COLUMNS
-            groups = row_groups(self._store, file, columns)
-            tables = (table for group in groups for table in self._spellings(group))
-            each = (ids_in(table.filter(with_listed_id(self._people, table))) for table in tables)
-        return Result(
-            Found(file), links={link for ids in each for link in links_in(self._people, ids, as_sent=as_sent)}
-        )
+            batches = self._read_failures(result.found) if kind == "failures" else self._read_events(file)
+        summary = bytearray()
+        for ids, hints in batches:
+            result.links |= links_in(self._people, ids, as_sent=kind in ("archive", "failures"))
+            room -= len(hints)
+            summary += hints.tobytes() if room >= 0 else b""
+        result.hints = bytes(summary) if room >= 0 else None
+        return result
 
     def _find(self, file: str) -> Result:
         if is_archive(file):
