@@ -2,7 +2,6 @@
 
 import random
 
-from snowfence.lake import rows
 from snowfence.verify import diff
 from tests.support.project import Project, broken, hit, item, without_beam
 
@@ -34,7 +33,7 @@ def test_slices_add_up_to_the_day(tmp_path, monkeypatch):
 def test_events_are_paired_whatever_their_order_in_the_files(tmp_path, monkeypatch):
     without_beam(monkeypatch)
     monkeypatch.setattr(diff, "PAIRS_AT_ONCE", 16)
-    monkeypatch.setattr(rows, "_STREAMED_ROWS", 4)
+    monkeypatch.setattr(diff, "BATCH_ROWS", 4)
     project = Project(tmp_path)
     records = {number: hit(number, aid=f"app{number % 3}", page=f"Page {number}") for number in range(60)}
     for name in range(3):

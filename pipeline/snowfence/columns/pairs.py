@@ -6,7 +6,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from snowfence.iglu.keys import ENTITY
 
@@ -24,8 +23,8 @@ class _Event(msgspec.Struct, gc=False):
     data: _Pair
 
 
-_decode_entities = msgspec.json.Decoder(_Entities).decode_lines
-_decode_events = msgspec.json.Decoder(_Event).decode_lines
+_decode_entities = msgspec.json.Decoder(_Entities).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Pairs(NamedTuple):
@@ -42,13 +41,21 @@ class Pairs(NamedTuple):
         return pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
 
 
+def _views(texts: pa.Array) -> list[memoryview]:
+    """Returns the bytes of each text that is not null, without copying them."""
+    if texts.null_count == len(texts):
+        return []
+    _, offsets, content = texts.buffers()
+    bounds, whole = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4), memoryview(content)
+    rows = np.flatnonzero(texts.is_valid())
+    return [whole[start:stop] for start, stop in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)]
+
+
 def _pairs_of_each(texts: pa.Array, source: str) -> list[list[_Pair]]:
     """Returns the pairs of each text that is not null."""
-    present = texts.drop_null()
-    lines = pc.binary_join(pa.ListArray.from_arrays([0, len(present)], present), "\n")[0].as_buffer()
     if source == ENTITY:
-        return [envelope.data for envelope in _decode_entities(lines)]
-    return [[envelope.data] for envelope in _decode_events(lines)]
+        return [envelope.data for envelope in map(_decode_entities, _views(texts))]
+    return [[envelope.data] for envelope in map(_decode_event, _views(texts))]
 
 
 def _starts(lengths: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from snowfence.model.tables import EVENTS, TIME
 _SOURCES = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}
 JSON_COLUMNS = (*_SOURCES[ENTITY], *_SOURCES[EVENT])
 
-_GROUP_BYTES = 64 << 20
+_GROUP_BYTES = 72 << 20  # after which a group ends. Typing it takes as much again
 _FEW_ENTITIES = 1024  # converting this many takes about as long as starting a query
 _MOST_SEARCHES = 4  # of a text for a schema's name. More would take as long as parsing it
 _PAIR = '{"schema": "VARCHAR", "data": "JSON"}'
@@ -131,11 +131,21 @@ def load_table(events: pa.Table, model: Columns, unused: Set[str] = frozenset())
 
 def _places_by_number(numbers: np.ndarray, count: int) -> list[np.ndarray]:
     """Returns, for each number below `count`, the places at which it stands."""
-    return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=count))[:-1])
+    order = np.argsort(numbers.astype(np.min_scalar_type(count)), kind="stable")  # small numbers get a radix sort
+    return np.split(order, np.cumsum(np.bincount(numbers, minlength=count))[:-1])
 
 
 def _padded(values: pa.Array, length: int) -> pa.Array:
     return values if len(values) == length else pa.concat_arrays([values, pa.nulls(length - len(values), values.type)])
+
+
+def _as_lists(values: pa.Array, rows: np.ndarray, size: int) -> pa.Array:
+    """Returns the list of values in each of `size` rows, given the row of each value, in order."""
+    starts = np.repeat(np.arange(len(rows) + 1, dtype=np.int32), np.diff(rows, prepend=-1, append=size))
+    # A row with no such entity has null, as it does in a file that lacks the column.
+    is_valid = np.packbits(starts[1:] > starts[:-1], bitorder="little")
+    buffers = [pa.py_buffer(is_valid), pa.py_buffer(starts)]
+    return pa.Array.from_buffers(pa.list_(values.type), size, buffers, children=[values])
 
 
 class _Entities:
@@ -167,7 +177,8 @@ class _Entities:
         return [self._numbers[uri] for uri in uris if uri in self._numbers]
 
     def _places_of(self, column: Column, by_schema: list[np.ndarray]) -> np.ndarray:
-        return np.sort(np.concatenate([by_schema[number] for number in self.schemas(column)]), kind="stable")
+        places = [by_schema[number] for number in self.schemas(column)]
+        return places[0] if len(places) == 1 else np.sort(np.concatenate(places), kind="stable")
 
     def typed(self, columns: Sequence[Column], schema: pa.Schema) -> dict[str, pa.Array]:
         """Returns the values of the columns, by name. Those with few entities are converted in one query."""
@@ -199,7 +210,8 @@ class _Entities:
             records.append(f"{record} AS record{number}")
         self._connection.register("given", pa.table(given))
         query = f"SELECT {', '.join(records)} FROM (SELECT *, {', '.join(parsed)} FROM given)"
-        results = self._connection.sql(query).to_arrow_table().combine_chunks().columns
+        # A SELECT would be planned twice, once to describe it and once to run it, and planning is most of the work.
+        results = self._connection.sql(f"CALL query({literal(query)})").to_arrow_table().combine_chunks().columns
         return [result.chunk(0)[: len(pairs)] for result, (_, pairs) in zip(results, wanted, strict=True)]
 
     def _by_row(self, column: Column, kind: pa.DataType, pairs: np.ndarray, records: pa.Array) -> pa.Array:
@@ -213,23 +225,20 @@ class _Entities:
         records = records.cast(kind.value_type)
         if not np.array_equal(picks, np.arange(len(records))):
             records = records.take(picks)
-        counts = np.bincount(self._rows[ours], minlength=self._size)
-        starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
-        # A row with no such entity has null, as it does in a file that lacks the column.
-        return pa.ListArray.from_arrays(starts, records, mask=pa.array(counts == 0))
+        return _as_lists(records, self._rows[ours], self._size)
+
+
+def _next_group(tables: Iterator[pa.Table]) -> pa.Table | None:
+    group, size = [], 0
+    while size < _GROUP_BYTES and (table := next(tables, None)) is not None:
+        group.append(table)
+        size += table.nbytes
+    return pa.concat_tables(group) if group else None
 
 
 def regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Each column costs a query per table, so small tables are joined."""
-    group, size = list[pa.Table](), 0
-    for table in tables:
-        if group and size + table.nbytes > _GROUP_BYTES:
-            yield pa.concat_tables(group)
-            group, size = [], 0
-        group.append(table)
-        size += table.nbytes
-    if group:
-        yield pa.concat_tables(group)
+    """Each column costs a query per table, so small tables are joined. Unlike a generator, this holds on to none."""
+    return iter(functools.partial(_next_group, iter(tables)), None)
 
 
 def write_load_file(

@@ -27,14 +27,14 @@ from snowfence.lake.entries import ATTACHED, Part
 from snowfence.lake.keys import PARTS
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.lake.nearby import parts_around
-from snowfence.lake.rows import SHOWN, open_parquet, read_mask
+from snowfence.lake.rows import SHOWN, read_mask, stream_numbered
 from snowfence.model.days import ALL_TIME, Window
 from snowfence.storage import Store
 
 SHARE_ROWS, LARGE_DAY_ROWS = 100_000, 5_000
 MOST_SHARES = 1_000  # each file of a local lake is one load job, and a table takes 1,500 of those a day
 STEP_ROWS = 250_000_000  # about 500 GB in BigQuery, where a job may take 6 hours and load 15 TB
-_BATCH_ROWS = 8_192
+_BATCH_ROWS = 4_096
 
 # These say when and by what a row was made, so every backfill changes them.
 _PROCESSING = ("run_id", "etl_tstamp", "v_etl")
@@ -234,13 +234,7 @@ def shares(lake: Lake, difference: Difference) -> list[Share]:
 def read_rows(store: Store, chosen: Iterable[Rows], columns: Sequence[str]) -> Iterator[pa.Table]:
     """Yields the chosen rows in order, some thousands at a time."""
     for rows in filter(len, chosen):
-        start = 0
-        with open_parquet(store, rows.part.file) as file:
-            for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
-                wanted, table = rows.chosen[start : start + len(batch)], pa.Table.from_batches([batch])
-                start += len(batch)
-                if wanted.any():
-                    yield table if wanted.all() else table.filter(wanted)
+        yield from stream_numbered(store, rows.part, columns, np.flatnonzero(rows.chosen), _BATCH_ROWS)
 
 
 @dataclass

@@ -22,7 +22,10 @@ from snowfence.storage.ranges import LEAST_BYTES, Ranges
 REASONS = ("", "duplicate", "closed", "replaced")
 SHOWN, DUPLICATE, CLOSED, REPLACED = range(4)
 
-_STREAMED_ROWS = 1024
+
+def _leaf_names(file: pq.ParquetFile) -> list[str]:
+    # `file.schema` would put the footer in a reference cycle, and a footer of a megabyte would then outlive its file.
+    return pq.ParquetSchema(file.metadata).names
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class _Opened:
         ranges = getattr(self.stored, "raw", None)
         ready: Iterator[None] = repeat(None)
         if isinstance(ranges, Ranges) and len(groups) > 1:
-            places = [at for at, name in enumerate(self.file.schema.names) if name in columns]
+            places = [at for at, name in enumerate(_leaf_names(self.file)) if name in columns]
             ready = ranges.fetch_batches([self._bytes_of(group, places) for group in groups])
         for group, _ in zip(groups, ready, strict=False):
             yield self.file.read_row_group(group, columns, use_threads=False)
@@ -59,7 +62,9 @@ class _Opened:
 def _open(store: Store, name: str, **options: Any) -> Iterator[_Opened]:
     with naming_file(store.uri(name)), store.open(name) as file:
         checked = CheckedFile(file, store.uri(name), check_pages=False)
-        yield _Opened(file, pq.ParquetFile(checked, page_checksum_verification=not checked.is_sealed, **options))
+        # Reading ahead saves requests to a bucket. Its threads each keep the memory that they have used.
+        options = {"page_checksum_verification": not checked.is_sealed, "pre_buffer": store.remote} | options
+        yield _Opened(file, pq.ParquetFile(checked, **options))
 
 
 @contextmanager
@@ -142,13 +147,15 @@ def read_numbered(store: Store, part: Part, columns: Sequence[str], numbers: np.
         return pa.concat_tables(map(pa.Table.take, opened.each_group(list(wanted), columns), wanted.values()))
 
 
-def stream_numbered(store: Store, part: Part, columns: Sequence[str], numbers: np.ndarray) -> Iterator[pa.Table]:
-    """Yields the rows that have the sorted `numbers`. For many columns, it takes far less memory than a row group."""
-    with open_parquet(store, part.file, pre_buffer=False) as file:
+def stream_numbered(
+    store: Store, part: Part, columns: Sequence[str], numbers: np.ndarray, size: int
+) -> Iterator[pa.Table]:
+    """Yields the rows that have the sorted `numbers`. It reads `size` rows at a time, and not whole row groups."""
+    with open_parquet(store, part.file) as file:
         for group, rows in _rows_by_group(file, numbers).items():
-            batches = file.iter_batches(_STREAMED_ROWS, [group], columns, use_threads=False)
-            for start, batch in zip(range(0, rows[-1] + 1, _STREAMED_ROWS), batches, strict=False):
-                wanted = rows[(start <= rows) & (rows < start + _STREAMED_ROWS)] - start
+            batches = file.iter_batches(size, [group], columns, use_threads=False)
+            for start, batch in zip(range(0, rows[-1] + 1, size), batches, strict=False):
+                wanted = rows[(start <= rows) & (rows < start + size)] - start
                 if len(wanted):
                     yield pa.table(batch if len(wanted) == len(batch) else batch.take(wanted))
 
@@ -162,7 +169,7 @@ def _rows_by_group(file: pq.ParquetFile, numbers: np.ndarray) -> dict[int, np.nd
 
 def group_spans(file: pq.ParquetFile) -> list[Span]:
     """Returns the first and last collector time of each row group."""
-    column, metadata = file.schema.names.index("collector_tstamp"), file.metadata
+    column, metadata = _leaf_names(file).index("collector_tstamp"), file.metadata
     times = (metadata.row_group(group).column(column).statistics for group in range(file.num_row_groups))
     return [(each.min_raw // 1000, each.max_raw // 1000) for each in times]
 

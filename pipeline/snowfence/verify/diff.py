@@ -36,7 +36,8 @@ from snowfence.storage import Store
 
 EXAMPLES = 3
 SLICE_ROWS = 200_000  # matched at once, old and new together
-PAIRS_AT_ONCE = 8192  # whose whole rows are in memory
+PAIRS_AT_ONCE = 6144  # whose whole rows are in memory
+BATCH_ROWS = 1024  # decoded at once
 
 _PARTS_AT_ONCE = 8  # read from a bucket
 _COLUMNS = [field.column for field in FIELDS]
@@ -148,7 +149,7 @@ def _read_from_lake(store: Store, parts: Sequence[Part], index: pa.Table) -> pa.
     places = dict(by_file(index["part"].to_numpy(), rows))
 
     def read(part: int) -> pa.Table:
-        return pa.concat_tables(stream_numbered(store, parts[part], _COLUMNS, rows[places[part]]))
+        return pa.concat_tables(stream_numbered(store, parts[part], _COLUMNS, rows[places[part]], BATCH_ROWS))
 
     events, order = pa.concat_tables(store.each(read, places, _PARTS_AT_ONCE)), np.concatenate(list(places.values()))
     is_in_order = (np.diff(order) > 0).all()
