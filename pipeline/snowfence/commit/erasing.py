@@ -38,7 +38,7 @@ class Found(msgspec.Struct, omit_defaults=True):
 
     file: str
     rows: list[int] = []
-    keys: list[str] = []  # of those rows
+    keys: list[str] = []  # of those rows, and of the notes on their ids
     records: dict[str, list[int]] = {}  # by source, the records that hold any of their events
     shared_rows: list[int] = []  # failures of whole requests, of which only some events are theirs
     shares_records: bool = False  # other people's failures store some of those records
@@ -49,10 +49,11 @@ class Found(msgspec.Struct, omit_defaults=True):
 
     def add(self, table: pa.Table, theirs: np.ndarray, start: int) -> None:
         rows = table.select(PLACE).filter(theirs)
-        self.rows += (start + np.flatnonzero(theirs)).tolist()
         self.keys += rows["event_key"].to_pylist()
-        for source, record in zip(rows["source"].to_pylist(), rows["record"].to_pylist(), strict=True):
-            if record is not None:  # a note of an event's ids has none
+        places = (start + np.flatnonzero(theirs)).tolist(), rows["source"].to_pylist(), rows["record"].to_pylist()
+        for row, source, record in zip(*places, strict=True):
+            if record is not None:  # a note of an event's ids has none. It goes with its event, and is not counted
+                self.rows.append(row)
                 self.records.setdefault(source, []).append(record)
 
     def add_shared(self, rows: np.ndarray, records: Iterable[Record]) -> None:

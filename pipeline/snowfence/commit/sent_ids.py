@@ -5,7 +5,6 @@
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -78,8 +77,3 @@ def spellings(people: People, sent: Mapping[str, SentIds], events: pa.Table) -> 
         if not people.is_id(users[row]):
             users[row] = as_sent[USER][row]
     return [_with_ids(events, {USER: users}), _with_ids(events, as_sent)]
-
-
-def are_notes(store: Store, file: str) -> np.ndarray:
-    """Says which rows of a file of fixes are notes."""
-    return np.concatenate([table["record"].is_null().to_numpy() for table in row_groups(store, file, ["record"])])

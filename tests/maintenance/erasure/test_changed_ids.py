@@ -66,7 +66,7 @@ def test_she_is_found_by_the_id_that_she_sent_even_once_the_records_have_expired
     receipt = empty.forget()
     counts = receipt["counts"]
     assert (counts["events"], counts["failures"], counts["fixes"]) == (3, 1, 2 if change in RULES else 0)
-    assert (receipt["unmatched"], receipt["spared"]) == (0, 1)
+    assert (receipt["unmatched"], receipt["spared"], counts["hidden"]) == (0, 1, 0)
     empty.assert_gone([1, 2])
     assert empty.one("SELECT count(*) FROM incomplete_events") == 1
     backfill = empty.job("backfill", "--all")

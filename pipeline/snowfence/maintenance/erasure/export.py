@@ -7,10 +7,8 @@ import msgspec
 import numpy as np
 
 from snowfence.commit.erasing import Found, StoredRecords
-from snowfence.commit.sent_ids import are_notes
 from snowfence.ingest.listing import is_archive
 from snowfence.ingest.redacting import archive_records, redacted_records
-from snowfence.lake.entries import Part
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.rewriting import kind_and_day, row_groups
 from snowfence.lake.rows import SHOWN, read_mask
@@ -20,11 +18,6 @@ from snowfence.process.parse import split
 from snowfence.storage import Store
 
 Row = dict[str, Any]
-
-
-def rows_showing(store: Store, part: Part) -> np.ndarray:
-    shown = read_mask(store, part) == SHOWN
-    return shown & ~are_notes(store, part.file) if part.kind == "fixes" else shown
 
 
 def _as_sent(screen: Screen, record: Record, index: int | None) -> Row:
@@ -73,6 +66,6 @@ def held_rows(head: Snapshot, screen: Screen, found: list[Found]) -> Iterator[Ro
             )
             continue
         part = parts.get(each.file)
-        shown = rows_showing(store, part) if part else None
+        shown = read_mask(store, part) == SHOWN if part else None
         for number, row in _rows_of_part(store, screen, each):
             yield {"place": kind_and_day(each.file)[0], "shows": shown is not None and bool(shown[number])} | row

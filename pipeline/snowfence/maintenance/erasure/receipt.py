@@ -12,7 +12,7 @@ from snowfence.ingest.listing import is_archive
 from snowfence.lake.keys import SUBMISSIONS
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.lake.ranges import Ranges, union
-from snowfence.maintenance.erasure.export import rows_showing
+from snowfence.lake.rows import SHOWN, read_mask
 from snowfence.maintenance.erasure.search import Search
 from snowfence.model.people import COOKIES
 
@@ -89,12 +89,14 @@ def _counts(head: Snapshot, search: Search) -> Counter[str]:
         found, part = result.found, parts.get(file)
         rows = found.rows + found.shared_rows
         if part and (rows or result.spared):
-            shown = rows_showing(head.lake.store, part)
+            shown = read_mask(head.lake.store, part) == SHOWN
             counts[part.kind] += (visible := int(np.count_nonzero(shown[rows])))
             counts["hidden"] += len(rows) - visible
             counts["spared"] += int(np.count_nonzero(shown[result.spared]))
+        elif is_archive(file):
+            counts["archives"] += len(found.keys)
         else:
-            counts["archives" if is_archive(file) else "hidden"] += len(found.keys) + len(found.shared_rows)
+            counts["hidden"] += len(rows)
     return counts
 
 

@@ -91,7 +91,7 @@ class Search:
         if action == "link":
             step = replace(step, most_hints=_MOST_HINTS // len(sizes))
         if action in ("follow", "erase"):
-            rows_found = {found.file: len(found.rows) + len(found.shared_rows) for found in self.found}
+            rows_found = {found.file: len(found.keys) + len(found.shared_rows) for found in self.found}
             step = replace(step, keys=self.keys, records=self.records, rows_found=rows_found)
         return self.spread(step, sizes)
 
