@@ -13,6 +13,7 @@ never hides an event.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ from snowfence.commit.shares import Share, by_file, key_halves, lineage_columns,
 from snowfence.lake.anchors import ANCHOR_COLUMNS, RETRY_WINDOW_MS, anchors_of, device_times, marks_of
 from snowfence.lake.changes import PartChange
 from snowfence.lake.entries import EVENT_KINDS, Part
-from snowfence.lake.rows import SHOWN, read_during, read_mask, read_numbered
+from snowfence.lake.rows import SHOWN, groups_during, read_mask, read_numbered
 from snowfence.lake.spans import clipped, inside
 from snowfence.lake.writing import milliseconds
 from snowfence.storage import Store
@@ -54,26 +55,31 @@ class Events:
     parts: dict[int, Part]  # that hold them, by number, each with the mask that it had before the change
 
 
+def _rows_of(number: int, file: PartChange, table: pa.Table, numbers: np.ndarray) -> Rows:
+    """Returns those of a table's events that count before the change, or after it."""
+    part = file.after
+    slices, _ = slices_and_outcomes(part, table, len(table))
+    rows = np.zeros(len(table), _ROW)
+    rows["anchor"] = anchors = anchors_of(table)
+    rows["mark"] = marks_of(table["event_id"], anchors)
+    rows["time"], rows["key"] = milliseconds(table), key_halves(table["event_key"])[:, 0]
+    rows["file"], rows["row"] = number, numbers
+    rows["base"] = np.array([piece.base for piece in part.slices])[slices]
+    rows["was_live"] = np.array(file.was_live)[slices]
+    rows["live"] = np.array([piece.live for piece in part.slices])[slices]
+    rows["from_bad_row"], rows["drops_retries"] = bool(part.origin), part.retries
+    counting = rows["was_live"] | rows["live"]
+    if part.kind == "incomplete":
+        rows["is_incomplete"] = True
+        # One that has lost its id, and has no time, has nothing by which a copy could be known.
+        counting &= pc.or_(table["event_id"].is_valid(), device_times(table).is_valid()).to_numpy()
+    return rows if counting.all() else rows[counting]
+
+
 def _read_events(store: Store, share: Share, unreadable: dict[int, Part]) -> Events:
-    def read(number: int, file: PartChange) -> Rows:
-        part = file.after
-        table, numbers = read_during(store, part, [*ANCHOR_COLUMNS, *lineage_columns(part)], times[number])
-        slices, _ = slices_and_outcomes(part, table, len(table))
-        rows = np.zeros(len(table), _ROW)
-        rows["anchor"] = anchors = anchors_of(table)
-        rows["mark"] = marks_of(table["event_id"], anchors)
-        rows["time"], rows["key"] = milliseconds(table), key_halves(table["event_key"])[:, 0]
-        rows["file"], rows["row"] = number, numbers
-        rows["base"] = np.array([piece.base for piece in part.slices])[slices]
-        rows["was_live"] = np.array(file.was_live)[slices]
-        rows["live"] = np.array([piece.live for piece in part.slices])[slices]
-        rows["from_bad_row"], rows["drops_retries"] = bool(part.origin), part.retries
-        counting = rows["was_live"] | rows["live"]
-        if part.kind == "incomplete":
-            rows["is_incomplete"] = True
-            # One that has lost its id, and has no time, has nothing by which a copy could be known.
-            counting &= pc.or_(table["event_id"].is_valid(), device_times(table).is_valid()).to_numpy()
-        return rows if counting.all() else rows[counting]
+    def read(number: int, file: PartChange) -> list[Rows]:
+        tables = groups_during(store, file.after, [*ANCHOR_COLUMNS, *lineage_columns(file.after)], times[number])
+        return [_rows_of(number, file, table, numbers) for table, numbers in tables]
 
     times = {
         number: [share.span] if file.copies_at is None else clipped(file.copies_at, share.span)
@@ -81,7 +87,7 @@ def _read_events(store: Store, share: Share, unreadable: dict[int, Part]) -> Eve
         if file.after.kind in EVENT_KINDS
     }
     files = {number: share.files[number] for number in times if times[number]}
-    rows = np.concatenate([np.zeros(0, _ROW), *read_each(store, files, read, unreadable)])
+    rows = np.concatenate([np.zeros(0, _ROW), *chain.from_iterable(read_each(store, files, read, unreadable))])
     # Parts travel with their strays, so they leave behind what is large and not needed.
     return Events(rows, {number: replace(file.after, slices=(), anchors=()) for number, file in files.items()})
 

@@ -5,7 +5,7 @@ It also finds what a change would lose, which is any key that had an event and h
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from snowfence.lake.anchors import has_derived_id
 from snowfence.lake.changes import PartChange
 from snowfence.lake.entries import Part
 from snowfence.lake.nearby import whole_seconds
-from snowfence.lake.rows import SHOWN, read_during, read_mask
+from snowfence.lake.rows import SHOWN, groups_during, read_mask
 from snowfence.lake.spans import Span, clipped, inside, meets
 from snowfence.lake.writing import COPY, EVENT, positions
 from snowfence.model.outcomes import Outcome
@@ -82,7 +82,7 @@ class _Comparison:
         self._bad_row_seconds = whole_seconds(file.after for file in files.values() if file.after.origin)
 
     def run(self) -> None:
-        loaded = list(read_each(self._store, self._files, self._read, self._compared.unreadable))
+        loaded = list(chain.from_iterable(read_each(self._store, self._files, self._read, self._compared.unreadable)))
         if not any(len(rows) for rows, _ in loaded):
             return
         rows = np.concatenate([rows for rows, _ in loaded])
@@ -102,14 +102,23 @@ class _Comparison:
         found[~rows["live"]] = 0
         self._compared.findings += findings_of(rows["file"], rows["row"], found)
 
-    def _read(self, number: int, file: PartChange) -> tuple[Rows, pa.Table | None]:
-        """Returns the file's rows, and their labels if any file here came from bad rows."""
+    def _read(self, number: int, file: PartChange) -> list[tuple[Rows, pa.Table | None]]:
+        """Returns the rows of each of the file's groups, and their labels if any file here came from bad rows."""
         part, columns = file.after, ["record", *lineage_columns(file.after)]
         if self._bad_row_seconds:
             columns += ["event_id", *_LABELS, "cause"] if part.kind == "failures" else ["event_id", *_LABELS]
-        table, numbers = read_during(self._store, part, columns, self._spans)
-        slices, outcomes = slices_and_outcomes(part, table, len(table))
+        showed = np.zeros(part.rows, bool)
+        if self._bad_row_seconds and file.before and part.live:
+            showed = read_mask(self._store, file.before) == SHOWN
+        loaded = []
+        for table, numbers in groups_during(self._store, part, columns, self._spans):
+            rows = self._rows(number, file, table, numbers)
+            loaded.append((rows, self._labels(part, table, rows, showed) if self._bad_row_seconds else None))
+        return loaded
 
+    def _rows(self, number: int, file: PartChange, table: pa.Table, numbers: np.ndarray) -> Rows:
+        part = file.after
+        slices, outcomes = slices_and_outcomes(part, table, len(table))
         rows = np.zeros(len(table), _ROW)
         rows["key"], rows["key_end"] = key_halves(table["event_key"]).T
         rows["time"], rows["record"] = positions(table, part.timed), table["record"].to_numpy()
@@ -123,11 +132,11 @@ class _Comparison:
         rows["is_forgotten"] = outcomes == _FORGOTTEN
         tails = np.array([self._share.tails.get(piece.source, -1) for piece in part.slices])
         rows["is_tail"] = rows["record"] == tails[slices]
-        return rows, self._labels(file, table, rows) if self._bad_row_seconds else None
+        return rows
 
-    def _labels(self, file: PartChange, table: pa.Table, rows: Rows) -> pa.Table:
+    def _labels(self, part: Part, table: pa.Table, rows: Rows, showed: np.ndarray) -> pa.Table:
         """Returns what `bad_row_losers` compares. The label is null for a row that it does not concern."""
-        part, ids, has_id = file.after, table["event_id"], ~has_derived_id(table)
+        ids, has_id = table["event_id"], ~has_derived_id(table)
         cause = pc.if_else(ids.is_null(), table["cause"], "") if part.kind == "failures" else ""
         kind = pc.binary_join_element_wise(*(table[name].fill_null("") for name in _LABELS), cause, "\t")
         second = pa.array(rows["time"] // 1000).cast(pa.string())
@@ -135,10 +144,7 @@ class _Comparison:
         concerned = inside(self._bad_row_seconds, rows["time"])
         if part.origin and part.origin != REBUILT:
             concerned &= has_id  # a record that a bad row holds whole has its log's keys, which say more
-        showed = np.zeros(len(rows), bool)
-        if file.before and part.live:
-            showed = read_mask(self._store, file.before)[rows["row"]] == SHOWN
-        return pa.table({"label": pc.if_else(concerned, label, None), "has_id": has_id, "showed": showed})
+        return pa.table({"label": pc.if_else(concerned, label, None), "has_id": has_id, "showed": showed[rows["row"]]})
 
     def _add_losses(self, lost: Rows) -> None:
         kinds = np.column_stack((lost["file"], lost["source"], lost["is_event"]))

@@ -22,6 +22,8 @@ from snowfence.storage.ranges import LEAST_BYTES, Ranges
 REASONS = ("", "duplicate", "closed", "replaced")
 SHOWN, DUPLICATE, CLOSED, REPLACED = range(4)
 
+_SLICE_COLUMNS = ("run_id", "source")
+
 
 def _leaf_names(file: pq.ParquetFile) -> list[str]:
     # `file.schema` would put the footer in a reference cycle, and a footer of a megabyte would then outlive its file.
@@ -115,7 +117,7 @@ def shown_rows(store: Store, part: Part, columns: Sequence[str] | None = None, s
 
 def slice_of_rows(part: Part, table: pa.Table) -> np.ndarray:
     """Returns, for each row of a table with the part's `run_id` and `source`, its position in `part.slices`."""
-    runs, sources = (table[name].combine_chunks().dictionary_encode() for name in ("run_id", "source"))
+    runs, sources = (table[name].combine_chunks().dictionary_encode() for name in _SLICE_COLUMNS)
     run_at, source_at = ({name: at for at, name in enumerate(c.dictionary.to_pylist())} for c in (runs, sources))
     codes = np.array([run_at.get(s.run, -1) << 32 | source_at.get(s.source, -1) for s in part.slices], np.int64)
     order = np.argsort(codes)
@@ -123,21 +125,23 @@ def slice_of_rows(part: Part, table: pa.Table) -> np.ndarray:
     return order[np.searchsorted(codes[order], wanted)]
 
 
-def read_during(store: Store, part: Part, columns: Sequence[str], spans: Sequence[Span]) -> tuple[pa.Table, np.ndarray]:
-    """Returns the rows whose positions lie in the merged `spans`, hidden or not, and their numbers in the file.
+def groups_during(
+    store: Store, part: Part, columns: Sequence[str], spans: Sequence[Span]
+) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """Yields the rows whose positions lie in the merged `spans`, hidden or not, and their numbers in the file.
 
-    The table also has `event_key` and `collector_tstamp`. Row groups that lie outside the spans are not read.
+    They come a row group at a time, and groups that lie outside the spans are not read. Each table also has
+    `event_key` and `collector_tstamp`.
     """
     names = list(dict.fromkeys(["event_key", "collector_tstamp", *columns]))
-    with _open(store, part.file) as opened:
-        file = opened.file
-        starts, groups = _group_starts(file), list(range(file.num_row_groups))
+    with _open(store, part.file, read_dictionary=[name for name in _SLICE_COLUMNS if name in names]) as opened:
+        starts, groups = _group_starts(opened.file), list(range(opened.file.num_row_groups))
         if part.timed and len(groups) > 1:
-            groups = [group for group, times in enumerate(group_spans(file)) if meets(spans, times)]
-        table = opened.read(groups, names)
-    numbers = np.concatenate([np.arange(0), *(np.arange(starts[group], starts[group + 1]) for group in groups)])
-    wanted = inside(spans, positions(table, part.timed))
-    return (table, numbers) if wanted.all() else (table.filter(wanted), numbers[wanted])
+            groups = [group for group, times in enumerate(group_spans(opened.file)) if meets(spans, times)]
+        for group, table in zip(groups, opened.each_group(groups, names), strict=True):
+            numbers = np.arange(starts[group], starts[group + 1])
+            wanted = inside(spans, positions(table, part.timed))
+            yield (table, numbers) if wanted.all() else (table.filter(wanted), numbers[wanted])
 
 
 def read_numbered(store: Store, part: Part, columns: Sequence[str], numbers: np.ndarray) -> pa.Table:
