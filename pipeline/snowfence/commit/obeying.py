@@ -51,7 +51,8 @@ def _scrub_names_of_run(head: Snapshot, run: str) -> None:
         return
     people, causes = forgotten_people(head), stored_proposal(head, run).report.causes.values()
     names = SentNames(head, people, set(people.digests(cause.schema for cause in causes if cause.schema).tolist()))
-    names.scrub_pins(names.scrub_reports(file.name for file in head.lake.store.list(f"runs/{run}")))
+    names.scrub_reports(file.name for file in head.lake.store.list(f"runs/{run}"))
+    names.scrub_pins()
 
 
 @dataclass

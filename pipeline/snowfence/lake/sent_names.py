@@ -33,7 +33,7 @@ _STEP = re.compile(r'\[\\"(.*?)\\"\]|\.([\w$-]+)')
 
 
 class SentNames:
-    """Erases the names that are left of some people.
+    """Erases the names that are left of some people. Call its `scrub_` methods in their order.
 
     Args:
         head: The lake as it was when its failures were listed. Runs that end later see to their own files.
@@ -47,6 +47,8 @@ class SentNames:
         self._published = {f"iglu:{each.family}/{version}" for each in columns.columns for version in each.versions}
         self._published.update(uri for _, uri in columns.skipped)
         self.unused: set[str] = set()  # the names that have been met, and must go
+        self._pins: list[str] = []  # the files of pins that have any of those
+        self._history_has_names = False
 
     def _note(self, names: Iterable[str]) -> None:
         new = list(set(names) - self._published - self.unused)
@@ -102,31 +104,34 @@ class SentNames:
         later = {key.removeprefix(RUN_ENTRIES) for key, before, _ in changed if before is None}
         return [name for name in names if not ((run := _OF_RUN.match(name)) and run[1] in later)]
 
-    def scrub_reports(self, names: Iterable[str]) -> list[str]:
-        """Scrubs the proposals and checkpoints among the files. Returns the files of pins that `scrub_pins` needs."""
+    def scrub_reports(self, names: Iterable[str]) -> None:
+        """Scrubs the proposals and checkpoints among the files, and notes which of their pins must follow."""
         names = self._own_files(names)
         pins = [name for name in names if PIN_SET.fullmatch(name) or FORMAT_1_FILE.fullmatch(name)]
         missed = dict(zip(pins, self._store.each(self._missed_in, pins), strict=True))
         self._note(set().union(*missed.values()))
+        self._pins = [name for name in pins if missed[name] & self.unused]
         list(self._store.each(self._scrub_file, filter(_REPORT.fullmatch, names)))
-        return [name for name in pins if missed[name] & self.unused]
 
-    def scrub_pins(self, names: Iterable[str]) -> None:
-        """This comes last, since an erasure that is repeated learns the names from the pins."""
-        list(self._store.each(self._scrub_pins, names))
-
-    def scrub_ledger(self, *, thorough: bool) -> None:
-        """Scrubs the runs' entries. With `thorough`, it searches earlier commits even if the latest has no name."""
-        found, searched = list[str](), {run for run, _ in self._head.scan(RUN_ENTRIES, msgspec.Raw)}
+    def scrub_runs(self) -> None:
+        """Commits the runs' entries anew, so that destinations follow, and no job copies a page that it remembers."""
+        searched = {run for run, _ in self._head.scan(RUN_ENTRIES, msgspec.Raw)}
 
         def build(head: Snapshot) -> Changes:
-            entries = {run: bytes(raw) for run, raw in head.scan(RUN_ENTRIES, msgspec.Raw) if run in searched}
-            new = {run: self._scrubbed(entry) for run, entry in entries.items()}
-            found[:] = [run for run in entries if new[run] != entries[run]]
-            return {RUN_ENTRIES + run: new[run] for run in found}
+            entries = ((run, bytes(raw)) for run, raw in head.scan(RUN_ENTRIES, msgspec.Raw) if run in searched)
+            changes = {RUN_ENTRIES + run: new for run, old in entries if (new := self._scrubbed(old)) != old}
+            self._history_has_names |= bool(changes)
+            return changes
 
-        # Other jobs hold pages in memory, and would copy the names from those. A commit gives them new pages.
-        later = page_prefix(self._head.lake.commit(new_id(), build).number + 1)
-        if found or thorough:
+        self._head.lake.commit(new_id(), build)
+
+    def scrub_history(self, *, thorough: bool) -> None:
+        """Scrubs earlier commits, once no destination shows one. If `thorough`, even when the latest was clean."""
+        if self._history_has_names or thorough:
+            later = page_prefix(self._head.lake.head().number + 1)
             pages = [entry.name for entry in self._store.list(PAGES) if page_prefix(0) <= entry.name < later]
             list(self._store.each(self._scrub_file, pages))
+
+    def scrub_pins(self) -> None:
+        """This comes last, since an erasure that is repeated learns the names from the pins."""
+        list(self._store.each(self._scrub_pins, self._pins))

@@ -10,7 +10,7 @@ from tests.support.byte_search import files_holding, holds, tables_holding
 from tests.support.cli import lines, snowfence
 from tests.support.cloud import query
 from tests.support.iceberg import by_pyiceberg
-from tests.support.logs import event_id, write_schema
+from tests.support.logs import contexts, entity, event_id, write_schema
 
 
 def test_iceberg_keeps_no_snapshot_of_her(empty):
@@ -46,12 +46,15 @@ def test_bigquery_keeps_her_in_no_table(empty, dataset):
     query(f"INSERT INTO `{table}` (event_id, collector_tstamp, v_etl, user_id, domain_userid) VALUES {', '.join(rows)}")
     empty.load("b", [sent(ann(3), day=1), sent(bob(3), day=2)])  # the other loader has her event already
     adoption = empty.backfill(2, 2, "--adopt")["run"]
+    (empty.root / "gates.yaml").write_text("gates: {max_schema_failure_rate: 0}")
+    own_schema = [sent(ann(6, co=contexts(entity("qzann_1", {}))))]
+    empty.job("rollback", empty.load("c", own_schema, "--config", empty.root / "gates.yaml", code=3))
     query(
         f"CREATE TABLE `{table}_stage_0123456789abcdef` AS "
         f"SELECT collector_tstamp, user_id, domain_userid, network_userid FROM `{table}`"
     )
     suffixes = {name.partition("_")[2].partition("_")[0] for name in tables_holding(dataset, ANN)}
-    assert suffixes == {"", "backup", "duplicates", "failures", "fixes", "incomplete", "stage"}
+    assert suffixes == {"", "backup", "duplicates", "failures", "fixes", "incomplete", "runs", "stage"}
 
     assert empty.forget("--dry-run")["destinations"][table] == 2
     receipt = empty.forget()

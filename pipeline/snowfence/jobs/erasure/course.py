@@ -2,7 +2,7 @@
 
 1. Search the lake. A dry run or an export ends here, and has written nothing to it.
 2. Commit the list. From here on, no commit adds a row of the people, and no stream archives one.
-3. Rewrite the files that hold them, and commit their replacements.
+3. Rewrite the files that hold them, and commit their replacements, and the runs without the names that they sent.
 4. Move the destinations, and have each erase what a move does not reach.
 5. Delete the old files and the other copies, and commit that the erasure has finished.
 """
@@ -98,9 +98,12 @@ class Erasure:
         try:
             self._search.go_on(self._list_files())
             self._search.erase()
-            receipt = self._erase_in_destinations(self._commit_rewrites())
-            purge(self._lake)
+            receipt = self._commit_rewrites()
             names = SentNames(listed, self._search.people, self._search.schemas)
+            names.scrub_reports(self._files)
+            names.scrub_runs()
+            receipt = self._erase_in_destinations(receipt)
+            purge(self._lake)
             receipt = erase_leftovers(self._lake, receipt, self._files, names, again=self._everybody)
         except SnowfenceError as error:
             raise (Outage if isinstance(error, Outage) else SnowfenceError)(str(error), _HALF_DONE) from None

@@ -43,14 +43,13 @@ def erase_leftovers(lake: Lake, receipt: Receipt, files: Iterable[str], names: S
         lake: The lake, whose destinations have followed the erasure.
         receipt: What has been done so far.
         files: The lake's files, as they were listed before the erasure's rewrites were committed.
-        names: Knows which schemas the remaining failures name.
+        names: Has scrubbed the reports and the runs' entries.
         again: Whether an earlier erasure may have been stopped half way through this.
     """
     head, files = lake.head(), list(files)
     lake.store.delete_all([*filter(_DISPOSABLE.fullmatch, files), *outdated_lists(head)])
     lake.store.delete_abandoned_drafts(files)
-    pins = names.scrub_reports(files)
-    names.scrub_ledger(thorough=again)
+    names.scrub_history(thorough=again)
     list(lake.store.each(partial(_scrub_prose, lake.store, names), filter(_PROSE.fullmatch, files)))
-    names.scrub_pins(pins)
+    names.scrub_pins()
     return replace(receipt, counts=receipt.counts | {"rules": scrub_copies(lake.store, forgotten_people(head), files)})
