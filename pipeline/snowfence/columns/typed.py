@@ -79,20 +79,26 @@ def _reaches_all(query: str) -> bool:
     return bool(whole_rows or re.search(marks + "|information_schema|duckdb_|sqlite_|pg_", tree))
 
 
-def _view_pairs(source: str, columns: Sequence[Column]) -> str:
-    """Returns SQL for a row's schema and data pairs. The columns share it, so that DuckDB parses each text once."""
+def _view_pairs(source: str, columns: Sequence[Column]) -> list[str]:
+    """Returns SQL for the schema and data pairs in each of a row's texts.
+
+    The columns share it, so that DuckDB parses each text once.
+    """
     texts: Iterable[str] = _SOURCES[source]
     names = sorted({literal(f"iglu:{column.family}/") for column in columns})
     if len(names) <= _MOST_SEARCHES:
         # Stored JSON escapes no character of a URI, so a text that lacks these names need not be parsed.
         texts = [f"if({' OR '.join(f'contains({text}, {name})' for name in names)}, {text}, NULL)" for text in texts]
-    return f"list_concat({', '.join(map(_PAIRS[source], texts))})"
+    return list(map(_PAIRS[source], texts))
 
 
-def _view_column(column: Column, pairs: str) -> str:
+def _view_column(column: Column, pairs: Sequence[str]) -> str:
     converter = Converter(column, "pair.schema")
-    pairs = f"list_filter({pairs}, lambda pair: {converter.has_version(list(column.versions))})"
-    records = f"list_transform({pairs}, lambda pair: {converter.convert('pair.data')})"
+    is_own = converter.has_version(list(column.versions))
+    own = ", ".join(
+        f"list_filter({each}, lambda pair: {is_own})" for each in pairs
+    )  # joining first would copy them all
+    records = f"list_transform(list_concat({own}), lambda pair: {converter.convert('pair.data')})"
     return f"coalesce({records}, [])" if column.source == ENTITY else f"{records}[1]"
 
 
