@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snowfence.enrich.batch import Events
-from snowfence.enrich.values import per_request
+from snowfence.enrich.values import per_header
 
 HEADERS = st.lists(st.text("ab: ", max_size=4), max_size=4).map(tuple)
 
@@ -14,7 +14,7 @@ def test_each_event_gets_the_wanted_headers_of_its_own_request(requests):
 
     def plainly(headers):
         pairs = [[part.strip() for part in header.split(":", 1)] for header in headers if ":" in header]
-        return repr([(name, value) for name, value in pairs if name == "a"])
+        return ",".join(f"{name}={value}" for name, value in pairs if name == "a") or None
 
-    found = per_request(Events(len(each), {}, [], each), "a".__eq__, repr)
+    found = per_header(Events(len(each), {}, [], each), "a".__eq__, "{}={}".format)
     assert found.to_pylist() == list(map(plainly, each))

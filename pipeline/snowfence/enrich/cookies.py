@@ -2,7 +2,7 @@
 
 from snowfence.enrich.batch import Enrichment, Events
 from snowfence.enrich.config import Config, Options
-from snowfence.enrich.values import entity, per_request
+from snowfence.enrich.values import entity, per_header
 
 _SCHEMA = "iglu:org.ietf/http_cookie/jsonschema/1-0-0"
 
@@ -18,17 +18,16 @@ def _unquoted(value: str) -> str:
 def build(config: Config) -> Enrichment:
     wanted = config.read(_Parameters).cookies
 
-    def extract(headers: list[tuple[str, str]]) -> str:
+    def extract(_: str, cookies: str) -> str:
         found = []
-        for _, cookies in headers:
-            for pair in cookies.split(";"):
-                name, equals, value = pair.partition("=")
-                name = name.strip()
-                if name in wanted and (name or equals):
-                    found.append(entity(_SCHEMA, {"name": name, "value": _unquoted(value.strip()) if equals else None}))
+        for pair in cookies.split(";"):
+            name, equals, value = pair.partition("=")
+            name = name.strip()
+            if name in wanted and (name or equals):
+                found.append(entity(_SCHEMA, {"name": name, "value": _unquoted(value.strip()) if equals else None}))
         return ",".join(found)
 
     def enrich(events: Events) -> None:
-        events.derived.append(per_request(events, lambda name: name.lower() == "cookie", extract))
+        events.derived.append(per_header(events, lambda name: name.lower() == "cookie", extract))
 
     return enrich

@@ -1,10 +1,8 @@
 """Finding a hidden value's copies elsewhere in its event, and hiding them the same way."""
 
-import operator
 import re
 from collections import defaultdict
-from functools import lru_cache, partial
-from itertools import compress, count
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -34,7 +32,7 @@ SEARCHED = tuple(
 _SHORTEST = 5  # a shorter value turns up by chance
 _UNMISTAKABLE = 20  # a value this long is a copy even in the middle of a word
 _PLAIN = re.compile(rb"[a-z0-9._-]+")  # what no escaping changes
-_SIMPLE = re.compile(r"[\w.@+-]+")
+_SIMPLE = re.compile(rf"(?!{DATE.pattern}\Z)[\w.@+-]+")
 _DECLARABLE = re.compile(r"[A-Za-z_$]\w*|[^@\d]*")
 _ABSENT = b"A"  # in no lower-case text
 # What would make a match a part of something longer: on its left, then on its right.
@@ -54,7 +52,7 @@ def _anchor(value: str) -> bytes:
 @lru_cache(CACHE_SIZE)
 def _is_simple(value: str) -> bool:
     """Returns whether it and its stand-in need no escape in JSON, and any property that holds it can hold a digest."""
-    return _SIMPLE.fullmatch(value) is not None and not DATE.fullmatch(value)
+    return _SIMPLE.fullmatch(value) is not None
 
 
 @lru_cache(CACHE_SIZE)
@@ -124,18 +122,17 @@ def _in_text(limit: int, data: bytes, hidden: dict[str, str]) -> bytes:
     return (new if fits else replace_copies(text, hidden, blank=True)).encode()
 
 
-def _in_entities(text: bytes, hidden: dict[str, str]) -> bytes:
-    quick = text
+def _in_whole_values(text: bytes, lower: bytes, hidden: dict[str, str]) -> bytes | None:
+    """The usual copy is a property's whole value, which needs no parsing. Returns None if there may be any other."""
     for value, stand_in in hidden.items():
-        # The usual copy is a property's whole value, which needs no parsing.
-        if _is_simple(value):
-            quick = quick.replace(f':"{value}"'.encode(), f':"{stand_in}"'.encode())
-    lower = quick.lower()
-    for value in hidden:
-        if _anchor(value) in lower:
-            break
-    else:
-        return quick
+        pieces = text.split(f':"{value}"'.encode()) if _is_simple(value) else [text]
+        if lower.count(_anchor(value)) != len(pieces) - 1:
+            return None
+        text = f':"{stand_in}"'.encode().join(pieces)
+    return text
+
+
+def _in_entities(text: bytes, hidden: dict[str, str]) -> bytes:
     envelope, changed = msgspec.json.decode(text), False
     for entity in entities_in(envelope):
         if (data := _in_data(entity["data"], hidden)) != entity["data"]:
@@ -165,16 +162,20 @@ def _lower_bytes(texts: pa.Array) -> list[bytes]:
     return pc.ascii_lower(texts).fill_null("").cast(pa.binary()).to_pylist()
 
 
-def _suspects(texts: pa.Array, sought: list[_Sought], hidden: Hidden) -> Hidden:
+def _found_in(texts: list[bytes], anchors: list[bytes]) -> list[int]:
+    """Returns the places at which the text holds the anchor. `in` is slower, as it first tries bytes as a number."""
+    return np.flatnonzero(np.fromiter(map(bytes.find, texts, anchors), np.int64, len(texts)) >= 0).tolist()
+
+
+def _suspects(lower: list[bytes], sought: list[_Sought], hidden: Hidden) -> Hidden:
     """Returns the values that each text may hold. Most hold none, which one search per value shows."""
-    lower = _lower_bytes(texts)
     found: Hidden = defaultdict(dict)
     for row, values in hidden.items():
         for value, stand_in in values.items():
             if _anchor(value) in lower[row]:
                 found[row][value] = stand_in
     for originals, stand_ins, anchors in sought:
-        for row in compress(count(), map(operator.contains, lower, anchors)):
+        for row in _found_in(lower, anchors):
             found[row][originals[row]] = stand_ins[row]
     return found
 
@@ -186,23 +187,30 @@ def hide_copies(events: Events, originals: dict[str, pa.Array], hidden: Hidden) 
     # Trackers put their ids in `contexts` too, so it is searched alone. A copy anywhere else is rare.
     if "contexts" in columns:
         columns.remove("contexts")
-        _rewrite(events, "contexts", _suspects(events["contexts"], sought, hidden))
-    if columns and (suspects := _suspects(joined(*(events[name] for name in columns)), sought, hidden)):
+        lower = _lower_bytes(events["contexts"])
+        _rewrite(events, "contexts", _suspects(lower, sought, hidden), lower)
+    if columns and (suspects := _suspects(_lower_bytes(joined(*(events[name] for name in columns))), sought, hidden)):
         rows = [row for row, values in suspects.items() for _ in values]
         indices, anchors = pa.array(rows), [_anchor(value) for values in suspects.values() for value in values]
         for name in columns:
             texts = _lower_bytes(events[name].take(indices))
-            _rewrite(
-                events, name, {row: suspects[row] for row in compress(rows, map(operator.contains, texts, anchors))}
-            )
+            lower_by_row = {rows[place]: texts[place] for place in _found_in(texts, anchors)}
+            _rewrite(events, name, {row: suspects[row] for row in lower_by_row}, lower_by_row)
     for cached in (_anchor, _is_simple, _spellings):  # values can be of any size, so none outlives its batch
         cached.cache_clear()
 
 
-def _rewrite(events: Events, column: str, suspects: dict[int, dict[str, str]]) -> None:
-    if suspects:
-        texts, field = events[column].cast(pa.binary()).to_pylist(), BY_COLUMN[column]
-        rewrite = _in_entities if field.kind is Kind.JSON else partial(_in_text, field.limit or 0)
-        for row, hidden in suspects.items():
-            texts[row] = texts[row] and rewrite(texts[row], hidden)
-        events[column] = pa.array(texts, pa.binary()).view(pa.string())
+def _rewrite(
+    events: Events, column: str, suspects: dict[int, dict[str, str]], lower: list[bytes] | dict[int, bytes]
+) -> None:
+    """Hides the copies in the suspected rows of a column. `lower` has the text of each such row in lower case."""
+    if not suspects:
+        return
+    texts, field = events[column].cast(pa.binary()).to_pylist(), BY_COLUMN[column]
+    for row, hidden in suspects.items():
+        if text := texts[row]:
+            if field.kind is Kind.JSON:
+                texts[row] = _in_whole_values(text, lower[row], hidden) or _in_entities(text, hidden)
+            else:
+                texts[row] = _in_text(field.limit or 0, text, hidden)
+    events[column] = pa.array(texts, pa.binary()).view(pa.string())

@@ -2,7 +2,7 @@
 
 from snowfence.enrich.batch import Enrichment, Events
 from snowfence.enrich.config import Config, Options
-from snowfence.enrich.values import entity, per_request
+from snowfence.enrich.values import entity, per_header
 from snowfence.iglu.java_regex import compile_java
 
 _SCHEMA = "iglu:org.ietf/http_header/jsonschema/1-0-0"
@@ -18,10 +18,10 @@ def build(config: Config) -> Enrichment:
     except ValueError as error:
         raise config.error(f"`headersPattern` is not a regular expression: {error}. Correct it.") from None
 
-    def extract(headers: list[tuple[str, str]]) -> str:
-        return ",".join(entity(_SCHEMA, {"name": name, "value": value}) for name, value in headers)
+    def extract(name: str, value: str) -> str:
+        return entity(_SCHEMA, {"name": name, "value": value})
 
     def enrich(events: Events) -> None:
-        events.derived.append(per_request(events, matches, extract))
+        events.derived.append(per_header(events, matches, extract))
 
     return enrich

@@ -39,24 +39,26 @@ def fill(events: Events, keys: pa.Array, function: Callable[[Any], Sequence[Any]
             events[column] = (clean_text(found) if found.type == pa.string() else found).take(coded.indices)
 
 
-def per_request(
-    events: Events, wanted: Callable[[str], Any], function: Callable[[list[tuple[str, str]]], str | None]
-) -> pa.Array:
-    """Returns a text for each event, made from its request's headers.
+def per_header(events: Events, wanted: Callable[[str], Any], function: Callable[[str, str], str]) -> pa.Array:
+    """Returns for each event the texts that are made from its request's headers, joined by commas, or null.
 
     Args:
         events: The batch.
         wanted: Says from a header's trimmed name whether `function` needs that header.
-        function: Takes those headers as trimmed names and values. It is called once for each distinct list.
+        function: Takes such a header's trimmed name and value. It is called once for each distinct header.
     """
     # Requests repeat a few names, and most of their headers whole, so each is judged only once.
-    name_is_wanted = _Remembered(lambda name: wanted(name.strip()))
-    is_wanted = _Remembered(lambda header: name_is_wanted[header.partition(":")[0]]).__getitem__
-    text_for = _Remembered(lambda headers: function(split_headers(headers)) or None)
+    is_wanted = _Remembered(lambda name: wanted(name.strip()))
+
+    def text_of(header: str) -> str:
+        name, colon, value = header.partition(":")
+        return function(name.strip(), value.strip()) if colon and is_wanted[name] else ""
+
+    remembered = _Remembered(text_of).__getitem__
     texts, previous, text = [], None, None
     for headers in events.headers:
         if headers is not previous:  # the events of one request share its headers
-            previous, text = headers, text_for[tuple(filter(is_wanted, headers))]
+            previous, text = headers, ",".join(filter(None, map(remembered, headers))) or None
         texts.append(text)
     return pa.array(texts, pa.string())
 

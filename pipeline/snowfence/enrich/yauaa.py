@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+import msgspec
 import pyarrow as pa
 
 from snowfence.enrich.batch import Enrichment, Events, per_value
@@ -11,7 +12,7 @@ from snowfence.enrich.clients import BROWSERS, SYSTEMS, engine_of, form_of, vers
 from snowfence.enrich.config import Config, Options
 from snowfence.enrich.crawlers import crawler_test
 from snowfence.enrich.ua_parser import Parser, builtin_parser
-from snowfence.enrich.values import CACHE_SIZE, bounded, entity, joined, per_request
+from snowfence.enrich.values import CACHE_SIZE, bounded, entity, joined, per_header
 
 _SCHEMA = "iglu:nl.basjes/yauaa_context/jsonschema/1-0-4"
 _HINTS = ("sec-ch-ua-full-version", "sec-ch-ua-platform-version")
@@ -23,8 +24,12 @@ class _Parameters(Options, frozen=True):
     cache_size: int | None = None  # Snowfence sizes its own cache
 
 
-def _hints(headers: list[tuple[str, str]]) -> str:
-    found = {name.lower(): value for name, value in headers}
+def _as_member(name: str, value: str) -> str:
+    return msgspec.json.encode({name.lower(): value})[1:-1].decode()
+
+
+def _hints(members: str) -> str:
+    found = msgspec.json.decode(f"{{{members}}}")
     versions = (_HINTED_VERSION.fullmatch(found.get(name, "")) for name in _HINTS)
     return " ".join(version[1] if version else "" for version in versions)
 
@@ -68,7 +73,8 @@ def build(config: Config) -> Enrichment:
     parser, is_crawler = builtin_parser(config), crawler_test(config)
 
     def enrich(events: Events) -> None:
-        keys = joined(per_request(events, lambda name: name.lower() in _HINTS, _hints), bounded(events, "useragent"))
+        hints = per_value(per_header(events, lambda name: name.lower() in _HINTS, _as_member), _hints, pa.string())
+        keys = joined(hints, bounded(events, "useragent"))
         events.derived.append(per_value(keys, lambda key: _describe(parser, is_crawler, key), pa.string()))
 
     return enrich
