@@ -95,9 +95,8 @@ def _view_pairs(source: str, columns: Sequence[Column]) -> list[str]:
 def _view_column(column: Column, pairs: Sequence[str]) -> str:
     converter = Converter(column, "pair.schema")
     is_own = converter.has_version(list(column.versions))
-    own = ", ".join(
-        f"list_filter({each}, lambda pair: {is_own})" for each in pairs
-    )  # joining first would copy them all
+    # To join the lists before filtering them would copy every pair.
+    own = ", ".join(f"list_filter({each}, lambda pair: {is_own})" for each in pairs)
     records = f"list_transform(list_concat({own}), lambda pair: {converter.convert('pair.data')})"
     return f"coalesce({records}, [])" if column.source == ENTITY else f"{records}[1]"
 

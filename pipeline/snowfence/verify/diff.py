@@ -9,7 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import duckdb
@@ -23,7 +23,7 @@ from snowfence.ingest.listing import LogFile
 from snowfence.lake.entries import Part
 from snowfence.lake.keys import PARTS
 from snowfence.lake.ledger import Snapshot
-from snowfence.lake.rows import SHOWN, read_during, read_mask, stream_numbered
+from snowfence.lake.rows import SHOWN, groups_during, read_mask, stream_numbered
 from snowfence.lake.spans import Span, meets
 from snowfence.lake.views import Connection, naming_damage, open_duckdb, shown_sql
 from snowfence.model.days import Window
@@ -135,12 +135,13 @@ def _lake_side(store: Store, parts: Sequence[Part], span: Span, columns: Sequenc
         table = table.select(names).rename_columns({"event_key": "pair"})
         return table.append_column("part", [np.full(len(rows), place)]).append_column("row", [rows])
 
-    def index_of(place: int) -> pa.Table:
-        table, rows = read_during(store, parts[place], names, [span])
-        return indexed(table, place, rows).filter(read_mask(store, parts[place])[rows] == SHOWN)
+    def index_of(place: int) -> list[pa.Table]:
+        is_shown, groups = read_mask(store, parts[place]) == SHOWN, groups_during(store, parts[place], names, [span])
+        return [indexed(table, place, rows).filter(is_shown[rows]) for table, rows in groups]
 
     wanted = [place for place, part in enumerate(parts) if part.kind == "events" and meets([span], part.span)]
-    index = pa.concat_tables([indexed(EVENTS.empty_table(), 0, np.arange(0)), *store.each(index_of, wanted)])
+    empty = indexed(EVENTS.empty_table(), 0, np.arange(0))
+    index = pa.concat_tables(chain([empty], *store.each(index_of, wanted)))
     return _Side(index.combine_chunks(), partial(_read_from_lake, store, parts))
 
 
@@ -262,15 +263,15 @@ def _paired_by_id(connection: Connection, index: pa.Table) -> pa.Table:
     """Returns an index whose pairs are made from event ids. It must have the columns of `_ARRIVAL`."""
     arrival = ", ".join(_ARRIVAL)
     pair = f"concat(event_id, '/', row_number() OVER (PARTITION BY event_id ORDER BY {arrival}))"
-    query = f"SELECT {pair} AS pair, event_id, part, row FROM unpaired ORDER BY part, row"
-    return connection.from_arrow(index).query("unpaired", query).to_arrow_table().combine_chunks()
+    paired = connection.from_arrow(index).select(f"{pair} AS pair, event_id, part, row")
+    return paired.order("part, row").to_arrow_table().combine_chunks()
 
 
 def _snowplow_side(connection: Connection, day: str) -> _Side:
     def read(index: pa.Table) -> pa.Table:
         query = "SELECT snowplow.* FROM wanted JOIN snowplow ON snowplow.rowid = wanted.row ORDER BY place"
-        wanted = pa.table({"row": index["row"], "place": np.arange(len(index))})
-        return connection.from_arrow(wanted).query("wanted", query).to_arrow_table()
+        connection.register("wanted", pa.table({"row": index["row"], "place": np.arange(len(index))}))
+        return connection.sql(query).to_arrow_table()
 
     columns = f"event_id, {', '.join(_ARRIVAL)}, 0 AS part, rowid AS row"
     index = connection.sql(f"SELECT {columns} FROM snowplow WHERE collector_tstamp::DATE = '{day}'").to_arrow_table()
