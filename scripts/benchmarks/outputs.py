@@ -3,16 +3,18 @@
 import argparse
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
+import duckdb
 from benchmarks.cost import CENTRAL, HERE, SNOWFENCE, generate, loaded, measure
 
 import snowfence
-from snowfence.lake.id_filters import IdSearch
 from snowfence.lake.ledger import Lake
+from snowfence.model.days import ALL_TIME
 from snowfence.model.settings import Settings
-from snowfence.storage import Store
+from snowfence.verify.trace import Tracer
 from snowfence.verify.trace import trace as follow
 
 TURNS = 3  # the least time counts
@@ -64,35 +66,46 @@ def typed_sql(args: argparse.Namespace) -> None:
             print(f"{name:<28}{_on_lake(lake, 'sql', f'SELECT {expression} FROM events')[0]:>7.2f}", flush=True)
 
 
-def _plain_path(store: Store, name: str) -> str:
-    return store.uri(name)
-
-
-def _trace_seconds(lake: Path, wanted: str, expected: int) -> float:
+def _least_seconds(action: Callable[[], int], expected: int) -> float:
     seconds = []
     for _ in range(TURNS):
-        started = time.process_time()
-        found = follow(Lake.open(str(lake)).head(), Settings(lake=str(lake)), wanted)
+        started, found = time.process_time(), action()
         seconds.append(time.process_time() - started)
-        if found.total != expected:
-            sys.exit(f"`trace {wanted}` found {found.total} events, and not {expected}.")
+        if found != expected:
+            sys.exit(f"A search found {found} events, and not {expected}.")
     return min(seconds)
+
+
+def _read_every_id(lake: str, wanted: str) -> int:
+    """Searches as 0.1.0 did: DuckDB reads every id, straight from the disk."""
+    head = Lake.open(lake).head()
+    query = "SELECT event_key, collector_tstamp FROM read_parquet(?, hive_partitioning = false) WHERE event_id = ?"
+    with duckdb.connect() as connection:
+        files = ([head.lake.store.uri(part.file) for part in head.parts(kind)] for kind in ("events", "failures"))
+        return len({row for names in files for row in connection.execute(query, [names, wanted]).fetchall()})
+
+
+def _search(lake: str, wanted: str) -> int:
+    return len(Tracer(Lake.open(lake).head(), Settings(lake=lake), ALL_TIME, raw=False).keys(wanted))
+
+
+def _follow(lake: str, wanted: str) -> int:
+    return follow(Lake.open(lake).head(), Settings(lake=lake), wanted).total
+
+
+def compare_searches(lake: str) -> None:
+    (known,) = snowfence.sql(Settings(lake=lake), "SELECT min(event_id) FROM events")[0].to_pylist()
+    ids = {"an id that is absent": ("80000000-0000-4000-8000-000000000000", 0), "an id that is there": (known, 1)}
+    print(f"{'CPU seconds':<22}{'search':>8}{'reading every id':>18}{'times':>7}{'whole trace':>13}")
+    for name, (wanted, expected) in ids.items():
+        actions = (partial(action, lake, wanted) for action in (_search, _read_every_id, _follow))
+        new, old, whole = (_least_seconds(action, expected) for action in actions)
+        print(f"{name:<22}{new:>8.4f}{old:>18.4f}{old / new:>7.1f}{whole:>13.4f}")
 
 
 def trace(args: argparse.Namespace) -> None:
     with loaded(args, generate(args), "run") as (_, lake):
-        (known,) = snowfence.sql(Settings(lake=str(lake)), "SELECT min(event_id) FROM events")[0].to_pylist()
-        ids = {"the search alone": ("80000000-0000-4000-8000-000000000000", 0), "a whole trace": (known, 1)}
-        for name, (wanted, expected) in ids.items():
-            new = _trace_seconds(lake, wanted, expected)
-            # 0.1.0 had DuckDB read every id, straight from the disk.
-            with (
-                patch.object(IdSearch, "may_be_in", lambda search, name: True),
-                patch("snowfence.lake.views.duckdb_path", _plain_path),
-                patch("snowfence.verify.trace.duckdb_path", _plain_path),
-            ):
-                old = _trace_seconds(lake, wanted, expected)
-            print(f"{name:<18}{new:6.3f} CPU seconds with the filters and {old:.3f} without: {old / new:.1f} times")
+        compare_searches(str(lake))
 
 
 def bad_rows(args: argparse.Namespace) -> None:

@@ -1,4 +1,7 @@
-"""One event, from its line in a log to its rows in the lake and in BigQuery."""
+"""One event, from its line in a log to its rows in the lake and in BigQuery.
+
+Arrow reads the few files that their filters do not rule out. Only to start DuckDB would take longer.
+"""
 
 import base64
 import re
@@ -9,11 +12,14 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow.compute as pc
 import xxhash
 from msgspec.structs import replace
 
 from snowfence.adapters import Router
 from snowfence.commit.proposal import load_proposal
+from snowfence.enrich.values import entities_in
 from snowfence.iglu.keys import SchemaKey
 from snowfence.ingest.locating import locate, reading_of
 from snowfence.ingest.reading import read_log
@@ -24,9 +30,8 @@ from snowfence.lake.keys import proposal_key
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.pinned_names import PublicPaths
 from snowfence.lake.pins import CONFIGURATION
-from snowfence.lake.rows import REASONS, read_mask
+from snowfence.lake.rows import REASONS, read_columns, read_mask, stream_numbered
 from snowfence.lake.sources import load_log
-from snowfence.lake.views import Connection, duckdb_path, naming_damage, open_duckdb, parquet
 from snowfence.model.days import ALL_TIME, Window
 from snowfence.model.errors import SnowfenceError
 from snowfence.model.outcomes import Stage
@@ -34,19 +39,20 @@ from snowfence.model.records import Record
 from snowfence.model.redaction import hide, redact_record
 from snowfence.model.settings import Settings
 from snowfence.process.parse import split
+from snowfence.storage import Store
 from snowfence.triage.samples import Line, decode_record, kept_record
 
 MOST_KEYS = 100  # a broken tracker can give thousands of events one id
 
 _FIX_FIELDS = ("rule", "action", "field", "schema", "path", "before", "after")
 _ABOUT = ("event_id", "collector_tstamp", "app_id", "v_tracker", "event")
-_SHARED = ", ".join(("event_key", "run_id", "source", "record", "event_index", "platform", *_ABOUT))
-_OWN = {
-    "events": f"""'event' AS outcome, '{WRITE}' AS stage, NULL AS cause, [] AS problems,
-        [unstruct_event ->> '$.data.schema'] || coalesce(contexts ->> '$.data[*].schema', [])
-        || coalesce(derived_contexts ->> '$.data[*].schema', []) AS schemas, NULL AS raw""",
-    "failures": "outcome, stage, cause, problems, [p.schema FOR p IN problems] AS schemas, raw, format, timed",
+_SHARED = ("event_key", "run_id", "source", "record", "event_index", "platform", *_ABOUT)
+_ENVELOPES = ("unstruct_event", "contexts", "derived_contexts")
+_COLUMNS = {
+    "events": (*_SHARED, *_ENVELOPES),
+    "failures": (*_SHARED, "outcome", "stage", "cause", "problems", "raw", "format", "timed"),
 }
+_BATCH_ROWS = 2048  # decoded at once, on the way to a row
 
 
 class Step(msgspec.Struct):
@@ -113,6 +119,23 @@ def _unlisted_parts(snapshot: Snapshot, window: Window, *, published: bool) -> l
     return parts
 
 
+def _as_outcome(kind: str, row: Row) -> Row:
+    """Returns an event's row in the shape of a failure's, and either with the schemas that it names."""
+    if kind == "failures":
+        return row | {"schemas": [problem["schema"] for problem in row["problems"]]}
+    envelopes = (msgspec.json.decode(row[name]) for name in _ENVELOPES if row[name])
+    schemas = [entity["schema"] for envelope in envelopes for entity in entities_in(envelope)]
+    return row | {"outcome": "event", "stage": WRITE, "cause": None, "problems": [], "raw": None, "schemas": schemas}
+
+
+def _rows_with(store: Store, part: Part, columns: Sequence[str], column: str, value: str) -> list[Row]:
+    """Returns the part's rows in which `column` has this value, each with its `file` and its `number` there."""
+    numbers = np.flatnonzero(pc.equal(read_columns(store, part.file, [column])[column], value).fill_null(False))
+    tables = stream_numbered(store, part, columns, numbers, _BATCH_ROWS) if len(numbers) else ()
+    rows = (row for table in tables for row in table.to_pylist())
+    return [row | {"file": part.file, "number": number} for row, number in zip(rows, numbers, strict=True)]
+
+
 def _stages(row: Row) -> dict[str, str]:
     order = [*Stage, WRITE]
     passed = {str(stage): "passed" for stage in order[: order.index(row["stage"])]}
@@ -153,38 +176,32 @@ def _line(record: Record, raw: bool) -> str:
     return base64.b64encode(record.data).decode() if b"\0" in record.data else text
 
 
-class _Tracer:
-    def __init__(self, connection: Connection, snapshot: Snapshot, settings: Settings, window: Window, raw: bool):
-        self._connection, self._snapshot, self._settings = connection, snapshot, settings
+class Tracer:
+    def __init__(self, snapshot: Snapshot, settings: Settings, window: Window, raw: bool):
+        self._snapshot, self._settings = snapshot, settings
         self._window, self._raw, self._store = window, raw, snapshot.lake.store
-        self._listed = {duckdb_path(self._store, part.file): part for part in snapshot.parts(window=window)}
+        self._listed = {part.file: part for part in snapshot.parts(window=window)}
         self._adapt, self._paths = Router(settings.adapters).adapt, PublicPaths(snapshot.lake)
 
-    def _select(self, parts: Sequence[Part], kind: str, columns: str, column: str, value: str) -> list[Row]:
+    def _select(self, parts: Sequence[Part], kind: str, columns: Sequence[str], column: str, value: str) -> list[Row]:
         """Returns the rows, hidden or not, in which `column` has this value."""
-        names = list(dict.fromkeys(part.file for part in parts if part.kind == kind))
-        names = list(compress(names, self._store.each(IdSearch(self._store, value).may_be_in, names)))
-        if not names:
-            return []
-        files = parquet(self._store, names, ", filename = true, file_row_number = true")
-        query = f"SELECT {columns}, filename, file_row_number FROM {files} WHERE {column} = ?"
-        result = self._connection.execute(query, [value])
-        fields = [field[0] for field in result.description]
-        return [dict(zip(fields, row, strict=True)) for row in result.fetchall()]
+        files = {part.file: part for part in parts if part.kind == kind}
+        likely = list(compress(files.values(), self._store.each(IdSearch(self._store, value).may_be_in, files)))
+        found = self._store.each(lambda part: _rows_with(self._store, part, columns, column, value), likely)
+        return [row for rows in found for row in rows]
 
     def keys(self, wanted: str) -> list[tuple[str, str]]:
         """Returns the day and key of each event with this event id or event key, in order."""
         column = "event_key" if len(wanted) == 32 else "event_id"
         parts = [*self._listed.values(), *_unlisted_parts(self._snapshot, self._window, published=False)]
-        hits = (
-            row for kind in _OWN for row in self._select(parts, kind, "event_key, collector_tstamp", column, wanted)
-        )
+        columns = ("event_key", "collector_tstamp")
+        hits = (row for kind in _COLUMNS for row in self._select(parts, kind, columns, column, wanted))
         days = {row["event_key"]: row["collector_tstamp"].date().isoformat() for row in hits}
         return sorted((day, key) for key, day in days.items())
 
     def _state(self, row: Row) -> str:
-        part, run = self._listed.get(row["filename"]), self._snapshot.run(row["run_id"])
-        state = (REASONS[read_mask(self._store, part)[row["file_row_number"]]] or "live") if part else "replaced"
+        part, run = self._listed.get(row["file"]), self._snapshot.run(row["run_id"])
+        state = (REASONS[read_mask(self._store, part)[row["number"]]] or "live") if part else "replaced"
         return run.status if run and run.status != "published" and state == "replaced" else state
 
     def _shown(self, row: Row, records: list[Row]) -> list[Row]:
@@ -216,14 +233,14 @@ class _Tracer:
     def _history(self, day: str, key: str) -> list[tuple[Step, Row]]:
         parts = [part for part in self._listed.values() if part.day == day]
         parts += _unlisted_parts(self._snapshot, Window(day, day), published=True)
-        fixes = self._select(parts, "fixes", "*", "event_key", key)
+        fixes = self._select(parts, "fixes", (*ATTACHED_BY, *_FIX_FIELDS), "event_key", key)
         found = [
-            row
-            for kind, own in _OWN.items()
-            for row in self._select(parts, kind, f"{_SHARED}, {own}", "event_key", key)
+            _as_outcome(kind, row)
+            for kind, columns in _COLUMNS.items()
+            for row in self._select(parts, kind, columns, "event_key", key)
         ]
         # Compaction leaves a row in two files, of which the lake's own must speak last.
-        found.sort(key=lambda row: row["filename"] in self._listed)
+        found.sort(key=lambda row: row["file"] in self._listed)
         rows = {(row["run_id"], row["source"], row["record"]): row for row in found}
         history = [(self._step(row, fixes), row) for _, row in sorted(rows.items())]
         _first_copy_as_original(self._snapshot, [step for step, _ in history])
@@ -284,7 +301,6 @@ def trace(
     snapshot: Snapshot, settings: Settings, wanted: str, window: Window = ALL_TIME, *, raw: bool = False
 ) -> Traced:
     """Follows the events that have this event id or event key."""
-    with naming_damage(), open_duckdb(snapshot.lake.store) as connection:
-        tracer = _Tracer(connection, snapshot, settings, window, raw)
-        keys = tracer.keys(wanted.strip().lower())
-        return Traced([tracer.follow(day, key) for day, key in keys[:MOST_KEYS]], len(keys))
+    tracer = Tracer(snapshot, settings, window, raw)
+    keys = tracer.keys(wanted.strip().lower())
+    return Traced([tracer.follow(day, key) for day, key in keys[:MOST_KEYS]], len(keys))
