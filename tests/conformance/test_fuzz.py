@@ -109,7 +109,7 @@ def test_every_outcome_is_counted_once(seed, schemas):
     ]
     parsed, unparsed = stages.parse(batch)
     valid, invalid = stages.validate(parsed)
-    (events, _, _), unenriched = stages.enrich(valid)
+    (events, _, _, _), unenriched = stages.enrich(valid)
     assert parsed.outcomes == len(parsed) + len(unparsed)
     assert len(parsed) == len(valid) + len(invalid)
     assert len(valid) == len(events) + len(unenriched)

@@ -41,6 +41,15 @@ def test_the_quick_hint_never_hides_a_listed_id(listed, others):
     assert set(people.may_have(listed + others)) >= set(range(len(listed)))
 
 
+@given(st.lists(st.text(min_size=1), min_size=1, max_size=5), st.lists(st.text(min_size=1), max_size=5))
+def test_a_digested_id_is_on_the_list_if_the_id_is(listed, others):
+    people, values = listing(user_id=listed), listed + others
+    digested = People(people.key).digested(values)
+    found = people.find("user_id", [*digested, *values])
+    assert [each in found for each in digested] == [each in found for each in values]
+    assert people.matches_any(People(people.key).hints_of([None, *others, digested[0]]))
+
+
 @given(st.lists(IDS, min_size=1, max_size=5), st.sampled_from([tomcat, lambda *sent: base64.b64encode(thrift(*sent))]))
 def test_a_request_loses_her_events_and_every_event_keeps_its_key(ids, line):
     is_hers = [user == USER or (not user and cookie == COOKIE) for user, cookie, _ in ids]

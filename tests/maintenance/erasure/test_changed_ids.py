@@ -8,7 +8,9 @@ from urllib.parse import urlencode
 import pytest
 
 from snowfence.commit.publish import Publisher
+from snowfence.lake.attached import attached_rows
 from snowfence.lake.ledger import Lake
+from snowfence.model.days import ALL_TIME
 from tests.enrich.harness import config
 from tests.maintenance.erasure.people import ANN_ID, LAPTOP, ann, bob, sent
 from tests.maintenance.erasure.test_forget import hashing_flags
@@ -56,7 +58,8 @@ def test_she_is_found_by_the_id_that_she_sent_even_once_the_records_have_expired
     changing_ids(empty, change)
     empty.load("a", [*on_one_laptop(), sent(ann(4, vid="many", duid=None)), sent(bob(3, duid=LAPTOP, vid="many"))])
     assert empty.one(f"SELECT count(*) FROM events WHERE user_id = '{ANN_ID}'") == 0
-    assert empty.one("SELECT count(*) FROM fixes") == (3 if change in RULES else 0), "a note is no fix"
+    for_destinations = sum(map(len, attached_rows(Lake.open(str(empty.lake)).head(), "fixes", ALL_TIME)))
+    assert empty.one("SELECT count(*) FROM fixes") == for_destinations == (3 if change in RULES else 0), "no note shows"
     (empty.root / "expiry.yaml").write_text("retention: {raw: 30d}\n")
     today = f"today={datetime.now(UTC).date()}"
     empty.lines("gc", "--config", empty.root / "expiry.yaml", "--confirm", today, "--keep-days", 0)
@@ -118,8 +121,8 @@ def test_an_id_in_latin_1_is_told_from_another_that_loads_alike(empty, hashed):
     (empty.root / "rules.yaml").write_text("rules: []")
     empty.load("a", [posted(hers(1), his(1)), got(hers(2)), got(his(2)), failing, *cut_off, anonymous])
     body = latin_1_body(hers(3), his(3, page="hïs"))
-    query = urlencode({"uid": HER} | hers(4, duid="qzann-tablet"), encoding="latin-1")
-    empty.archive(thrift(body=body, content_type="application/json"), thrift(path="/i", query=query, ms=NOON))
+    escaped = urlencode({"uid": HER} | hers(4, duid="qzann-tablet"), encoding="latin-1")
+    empty.archive(thrift(body=body, content_type="application/json"), thrift(path="/i", query=escaped, ms=NOON))
     assert empty.one("SELECT count(DISTINCT user_id) FROM events") == 1
 
     counts = empty.job("forget", "--user-id", HER)["counts"]
