@@ -1,12 +1,13 @@
 """Finds what calamine leaves out of an xlsx sheet: styles, merges, hidden cells and formulas without a result.
 
-expat calls a Python function for every element, which takes most of the time. So that function only collects the
-attributes of cells, and they are decoded together after each block of XML. The scan runs before calamine does, because
-calamine gives memory to every cell up to the farthest one, and a stray cell could take it all.
+expat calls a Python function for every element, which is slow. So that function only collects the attributes of cells,
+which are decoded together after each block of XML, and `xlsx_plain` takes the blocks that it can. The scan runs before
+calamine does, because calamine gives memory to every cell up to the farthest one, and a stray cell could take it all.
 """
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from xml.parsers import expat
 
 import numpy as np
@@ -14,10 +15,12 @@ import pyarrow as pa
 
 from snowfence.sheets.damage import DAMAGED, library_call, required, whole_number
 from snowfence.sheets.grid import MAX_COLUMNS, Box, Budget, Cell, Unreadable, parse_box, raw
+from snowfence.sheets.xlsx_plain import plain_cells
 
 TRUE = ("1", "true")
 _BLOCK = 1 << 18  # bytes
 _RANGE = re.compile(r"\$?[A-Z]{1,3}\$?[1-9]\d{0,8}(?::\$?[A-Z]{1,3}\$?[1-9]\d{0,8})?", re.ASCII)
+_ROW_START, _ROW_END = b"<row ", b"</row>"
 
 Attributes = dict[str, str]
 
@@ -46,6 +49,21 @@ def _decode_addresses(addresses: pa.Array) -> tuple[np.ndarray, np.ndarray] | No
         columns = np.where(is_letter, columns * 26 + mark - ord("A") + 1, columns)
         rows = np.where(is_digit, rows * 10 + mark - ord("0"), rows)
     return (rows - 1, columns - 1) if rows.all() else None
+
+
+def _blocks(xml: bytes) -> Iterator[bytes]:
+    """Yields the XML in blocks, which end with a row if one ends nearby."""
+    start = 0
+    while start < len(xml):
+        row_end = xml.find(_ROW_END, start + _BLOCK, start + 2 * _BLOCK)
+        stop = row_end + len(_ROW_END) if row_end >= 0 else start + _BLOCK
+        yield xml[start:stop]
+        start = stop
+
+
+def _may_mislead(xml: bytes) -> bool:
+    """After a comment, CDATA or an instruction has begun, or in UTF-16, what looks like a row may be none."""
+    return b"<!" in xml or b"\0" in xml or b"<?" in xml.replace(b"<?xml ", b"", 1)
 
 
 class SheetScan:
@@ -93,12 +111,35 @@ class SheetScan:
         self._parser.StartElementHandler = start
         self._parser.StartDoctypeDeclHandler = _refuse_doctype
         try:
-            for at in range(0, len(xml), _BLOCK):
-                self._parser.Parse(xml[at : at + _BLOCK], at + _BLOCK >= len(xml))
-                self._decode(len(cells) - 1)  # the last cell may go on in the next block
+            self._parse_blocks(xml)
         except expat.ExpatError:
             raise Unreadable(DAMAGED) from None
-        self._decode(len(cells))
+
+    def _parse_blocks(self, xml: bytes) -> None:
+        may_skip, is_between_rows = not self._count_strings, False
+        for block in _blocks(xml):
+            # The parser always gets the last row, from which it knows where a row or a cell without an address lies.
+            last_row = max(block.rfind(_ROW_START), 0)
+            rest = block[last_row:] if may_skip and is_between_rows and self._take_plain(block[:last_row]) else block
+            self._parser.Parse(rest)
+            is_between_rows = rest.endswith(_ROW_END)
+            may_skip = may_skip and is_between_rows and not _may_mislead(rest)
+            self._decode(len(self._cells) - 1)  # the last cell may go on in the next block
+        self._parser.Parse(b"", True)
+        self._decode(len(self._cells))
+
+    def _take_plain(self, xml: bytes) -> bool:
+        """Notes the cells of some whole rows, or returns False if they are not all plain."""
+        cells = plain_cells(xml)
+        places = cells and _decode_addresses(cells.addresses)
+        if not (cells and places):
+            return False
+        self._decode(len(self._cells))
+        rows, columns = places
+        self._extend(rows[cells.has_value], columns[cells.has_value])
+        self._note_styles(rows, columns, cells.styles)
+        self.values += int(cells.has_value.sum())
+        return True
 
     def _element(self, tag: str, attributes: Attributes) -> None:
         match tag.rpartition(":")[2]:
@@ -161,10 +202,7 @@ class SheetScan:
         self._last_place = int(rows[-1]), int(columns[-1])
         self._check_extent(cells, rows, columns)
         if self._telling:
-            styles = pa.array([cell.get("s", "0") for cell in cells], pa.string())
-            with library_call():
-                ids = styles.cast(pa.int64()).to_numpy()
-            self.styled.append(np.stack([rows, columns, ids])[:, np.isin(ids, self._telling)])
+            self._note_styles(rows, columns, pa.array([cell.get("s", "0") for cell in cells], pa.string()))
         for index in [index for index in self._watched if index < count]:
             is_formula, pieces = self._watched.pop(index)
             text = "".join(pieces).strip()
@@ -175,20 +213,31 @@ class SheetScan:
                 self.formulas.append(((int(rows[index]), int(columns[index])), text if text or may_be_empty else None))
         self._watched = {index - count: watched for index, watched in self._watched.items()}
         self._row_starts = {index - count: row for index, row in self._row_starts.items() if index >= count}
-        self.values += len(self._filled)
         del self._cells[:count]
-        self._filled[:] = [cell for cell in self._filled[-1:] if self._cells and cell is self._cells[-1]]
+        pending = [cell for cell in self._filled[-1:] if self._cells and cell is self._cells[-1]]
+        self.values += len(self._filled) - len(pending)
+        self._filled[:] = pending
+
+    def _note_styles(self, rows: np.ndarray, columns: np.ndarray, styles: pa.Array) -> None:
+        with library_call():
+            ids = styles.cast(pa.int64()).to_numpy()
+        self.styled.append(np.stack([rows, columns, ids])[:, np.isin(ids, self._telling)])
 
     def _check_extent(self, cells: list[Attributes], rows: np.ndarray, columns: np.ndarray) -> None:
-        height, width = max(self._height, int(rows.max()) + 1), max(self._width, int(columns.max()) + 1)
-        if len(self._filled) < len(cells) or not Budget().has_room(height, width):
+        if len(self._filled) < len(cells) or not Budget().has_room(*self._extent_with(rows, columns)):
             # A cell that is only formatted takes no memory, however far away it is.
             with_value = set(map(id, self._filled))
             filled = np.fromiter(map(with_value.__contains__, map(id, cells)), bool, len(cells))
-            height = max(self._height, int(rows[filled].max(initial=-1)) + 1)
-            width = max(self._width, int(columns[filled].max(initial=-1)) + 1)
-        Budget().allow(height, width)
-        self._height, self._width = height, width
+            rows, columns = rows[filled], columns[filled]
+        self._extend(rows, columns)
+
+    def _extent_with(self, rows: np.ndarray, columns: np.ndarray) -> tuple[int, int]:
+        return max(self._height, int(rows.max(initial=-1)) + 1), max(self._width, int(columns.max(initial=-1)) + 1)
+
+    def _extend(self, rows: np.ndarray, columns: np.ndarray) -> None:
+        """Makes the sheet large enough for some cells that have values, if the limits allow it."""
+        self._height, self._width = self._extent_with(rows, columns)
+        Budget().allow(self._height, self._width)
 
 
 def _refuse_doctype(*declaration: object) -> None:
