@@ -28,7 +28,7 @@ from snowfence.storage import Store
 Place = tuple[str, int, int]  # source, record and event index
 
 # What one row group may take in memory.
-BUFFER_BYTES = {"events": 48 << 20, "failures": 16 << 20, "fixes": 16 << 20, "incomplete": 16 << 20}
+BUFFER_BYTES = {"events": 36 << 20, "failures": 8 << 20, "fixes": 8 << 20, "incomplete": 8 << 20}
 PART_BYTES = 256 << 20  # stored, after which a file ends
 _MOST_SLICES = 1024  # after which a file ends, since its entry in the ledger lists them
 _MOST_OPEN = 16  # files of one writer

@@ -15,8 +15,10 @@ def tune_process() -> None:
     """Tunes the allocators and the garbage collector for batches. Call it before NumPy and Arrow are imported."""
     # Nothing here multiplies matrices, and an idle thread per core costs start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # With an allocator of its own, Arrow could not use what Python has freed, and that adds 50 to 100 MB to the peak.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Arrow's allocator would return each batch's memory to the system, and fault it in again for the next.
+    # A delay of seconds, rather than about one batch, adds 100 MB to the peak. So does the C library's allocator
+    # in a long job, because Arrow's aligned buffers fragment it.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "250")
     _keep_freed_memory()
     # Imports and batches make many objects and few cycles, so looking for those is mostly wasted, as it is at exit.
     gc.set_threshold(RARELY)
@@ -24,7 +26,7 @@ def tune_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """Asks glibc not to return each batch's memory to the system, only to fault it in again for the next."""
+    """Asks the C library's allocator to keep it too. Only glibc has these settings."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 128 << 20)
