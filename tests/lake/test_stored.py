@@ -103,7 +103,7 @@ def test_the_first_write_upgrades_the_lake_and_rewrites_nothing_else(stored):
     assert (stored.events(), contents(stored.lake)) == (LOADED, before), "reading writes nothing"
     stored.job("promote", run_of(stored, status="staged"))
     after = contents(stored.lake)
-    assert json.loads(after.pop(identity)) == {"format": 2, "id": json.loads(before.pop(identity))["id"]}
+    assert json.loads(after.pop(identity)) == {"format": 3, "id": json.loads(before.pop(identity))["id"]}
     assert all(after[path] == data for path, data in before.items() if path.parent.name != "receipts")
     assert [run["run"] for run in stored.lines("runs")][:-1] == runs
     # A format 1 writer that opened the lake earlier needs `root`, so it cannot build on the new commit.

@@ -1,7 +1,10 @@
 """`lake.json`, which holds a lake's id and the version of its format.
 
-A format 1 lake is read as it is, because every field that format 2 added has a default. Its first write replaces
-`lake.json` whole. From then on, releases that know only format 1 refuse the lake. No other file is rewritten.
+A lake of an earlier format is read as it is, because every field that was added since has a default. Its first write
+replaces `lake.json` whole. From then on, earlier releases refuse the lake. No other file is rewritten.
+
+Format 3 added the notes on sent ids, and retention's records of consent and of expired retries. A release that knows
+only format 2 would give the lake another key as it forgot somebody, and no note could then be matched again.
 """
 
 import uuid
@@ -12,7 +15,7 @@ from snowfence.lake.data_files import write_note, write_notes_on_format_1
 from snowfence.model.errors import SnowfenceError, UsageError
 from snowfence.storage import Store
 
-FORMAT = 2
+FORMAT = 3
 IDENTITY_FILE = "lake.json"
 
 
