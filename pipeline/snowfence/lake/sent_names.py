@@ -1,8 +1,8 @@
 """Erases the names that senders made up, from the lake's notes about its runs.
 
 The name of a schema that no registry has is a sender's own text, and can hold an id. So can the key of a map, in a path
-that format 1 stored. Runs note such names in their pins, checkpoints, proposals and entries. After an erasure, a
-schema's name stays there only if a remaining failure has it too, or if the schema has been published since.
+that format 1 stored. Runs note such names in their pins, checkpoints, proposals and entries. After an erasure or an
+expiry, a schema's name stays there only if a remaining failure has it too, or if the schema has been published since.
 
 These files are rewritten in place, since they are found by name. No count in them changes.
 """
@@ -25,7 +25,9 @@ ERASED = "(erased)"
 
 _REPORT = re.compile(r"runs/[^/]+/proposal-\w+\.json\.gz|work/[^/]+/(?!job\.)[^./][^/]*\.json")
 _OF_RUN = re.compile(r"(?:runs|work)/([^/]+)/")
-_URI = re.compile(r"iglu:[\w.-]+/[\w-]+/[\w-]+/\d+-\d+-\d+")
+# The monitor's messages cut a long URI short.
+_URI = re.compile(r"iglu:(?:[\w./-]+…|[\w.-]+/[\w-]+/[\w-]+/\d+-\d+-\d+)")
+_VENDOR_AND_NAME = re.compile(r"([\w.-]+/[\w-]+)[\w/-]*")
 # These two read a `Cause` as it is stored.
 _NOT_FOUND = re.compile(r'"code":"schema_not_found","field":"[^"]*","schema":"([^"]+)"')
 _PATH = re.compile(r'"path":"((?:[^"\\]|\\.)+)"')
@@ -33,7 +35,7 @@ _STEP = re.compile(r'\[\\"(.*?)\\"\]|\.([\w$-]+)')
 
 
 class SentNames:
-    """Erases the names that are left of some people. Call its `scrub_` methods in their order.
+    """Erases the names that no remaining failure has. Call its `scrub_` methods in their order.
 
     Args:
         head: The lake as it was when its failures were listed. Runs that end later see to their own files.
@@ -59,6 +61,17 @@ class SentNames:
         values = list(words)
         return bool(values) and any(self._people.find(kind, values) for kind in ID_COLUMNS)
 
+    def _is_unused(self, uri: str) -> bool:
+        is_cut_short = uri.endswith("…")
+        return any(name.startswith(uri[:-1]) for name in self.unused) if is_cut_short else uri in self.unused
+
+    def is_named_in(self, prose: str) -> bool:
+        """Says whether a text has an unused URI, or its vendor and name if no version of those is published."""
+        unused, published, named = (
+            set(_VENDOR_AND_NAME.findall(" ".join(texts))) for texts in (self.unused, self._published, [prose])
+        )
+        return bool(named & (unused - published)) or any(map(self._is_unused, _URI.findall(prose)))
+
     def _without_path(self, found: re.Match[str]) -> str:
         return '"path":null' if self.has_id(map("".join, _STEP.findall(found[1]))) else found[0]
 
@@ -67,7 +80,7 @@ class SentNames:
         text = data.decode()
         if learn and (names := _NOT_FOUND.findall(text)):
             self._note(names)
-        text = _URI.sub(lambda found: ERASED if found[0] in self.unused else found[0], text)
+        text = _URI.sub(lambda found: ERASED if self._is_unused(found[0]) else found[0], text)
         if self.has_id("".join(step) for path in set(_PATH.findall(text)) for step in _STEP.findall(path)):
             text = _PATH.sub(self._without_path, text)
         return text.encode()

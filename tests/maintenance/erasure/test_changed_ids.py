@@ -2,7 +2,7 @@
 
 import base64
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from snowfence.commit.publish import Publisher
 from snowfence.lake.attached import attached_rows
 from snowfence.lake.ledger import Lake
+from snowfence.maintenance.compact import compact
 from snowfence.model.days import ALL_TIME
 from tests.enrich.harness import config
 from tests.maintenance.erasure.people import ANN_ID, LAPTOP, ann, bob, sent
@@ -75,6 +76,24 @@ def test_she_is_found_by_the_id_that_she_sent_even_once_the_records_have_expired
     backfill = empty.job("backfill", "--all")
     assert (backfill["gained"], backfill["lost"], backfill["failures"]) == (0, 0, 1)
     empty.assert_gone([1, 2])
+
+
+def test_the_notes_never_show_and_last_through_a_compaction_a_backfill_and_a_rollback(empty):
+    changing_ids(empty, "Python removes it")
+    empty.load("a", on_one_laptop())
+    empty.load("b", [sent(ann(5, duid=None)), sent(bob(5))])
+    assert compact(Lake.open(str(empty.lake)), quiet=timedelta(0))
+    backfill = empty.job("backfill", "--all", "--stage")["run"]
+    assert "No event is gained, lost or changed" in empty.text("diff", backfill)
+    empty.job("promote", backfill)
+    assert "sent_ids" not in empty.text("trace", event_id(0xA05), "--raw")
+
+    assert empty.forget("--export", empty.root / "hers.jsonl")["counts"]["events"] == 4
+    assert {json.loads(line)["place"] for line in (empty.root / "hers.jsonl").read_text().splitlines()} == {"events"}
+    empty.forget()
+    empty.job("rollback", backfill)
+    empty.assert_gone([1, 2, 5])
+    assert empty.job("forget", "--user-id", "bob@example.com", "--dry-run")["counts"]["events"] == 3
 
 
 def test_a_job_that_was_already_running_finds_her_by_the_id_that_she_sent(empty, monkeypatch):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from snowfence.alerts.send import Alerts
 from snowfence.commit.publish import Publisher
 from snowfence.lake.ledger import Lake
 from snowfence.lake.sent_names import SentNames
-from tests.maintenance.erasure.people import ANN_ID, BOBS, UNKNOWN, People, ann, bob, sent
+from tests.maintenance.erasure.people import ANN, ANN_ID, BOBS, ITEM, UNKNOWN, People, ann, bob, sent
 from tests.maintenance.erasure.test_races import before
 from tests.support.byte_search import files_holding
 from tests.support.logs import contexts, entity
@@ -52,6 +53,51 @@ def test_it_leaves_runs_pins_proposals_marks_and_history(empty):
     empty.job("rollback", first)
     empty.assert_gone([3, 5])
     assert schemas_of(empty, held) == {HIS, "(erased)"}
+
+
+def test_it_leaves_the_checkpoints_of_a_backfill_which_is_then_taken_over(empty, monkeypatch):
+    empty.load("a", [sent(bob(9))])
+    empty.write("b", records(1))
+    empty.settle("b")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Publisher, "publish", lambda *_: 1 / 0)
+        empty.job("backfill", empty.logs / "b", "--all")
+    [stopped] = {name.split("/")[1] for name in files_holding(empty.lake, "qzann_") if name.startswith("work/")}
+
+    empty.forget()
+    assert files_holding(empty.lake, ANN) == [] and files_holding(empty.lake / "work" / stopped, "example/later")
+    run = empty.job("backfill", empty.logs / "b", "--all")["run"]
+    empty.assert_gone([1, 9])
+    assert schemas_of(empty, run) - {"(erased)"} == {HIS}
+
+
+@pytest.mark.parametrize("name", ["qzann_1", "qzann_" + "1" * 100], ids=["whole", "cut short"])
+def test_it_leaves_a_findings_message_and_an_alert_that_is_yet_to_be_sent(empty, monkeypatch, name):
+    told = []
+    monkeypatch.setattr(Alerts, "_tell", lambda *_: False)
+    (config := empty.root / "alerts.yaml").write_text("alerts: {webhook: 'http://127.0.0.1/never-called'}")
+    empty.flags += ("--config", config)
+    empty.load("a", [sent(bob(number), day=number) for number in range(1, 9)])
+    hers = [sent(ann(number, co=contexts(entity(name, {}))), day=9) for number in range(60)]
+    empty.load("b", hers, "--hold-on", "new_cause", code=3)
+    assert any(file.startswith("alerts/unsent/") for file in files_holding(empty.lake, "qzann_"))
+
+    empty.forget()
+    assert files_holding(empty.lake, ANN) == []
+    monkeypatch.setattr(Alerts, "_tell", lambda _, recipient, alert: not told.append(alert))
+    empty.text("monitor", code=None)
+    assert any("is held" in alert.title for alert in told) and "qzann" not in str(told)
+
+
+@pytest.mark.parametrize("note", ["Fixed in com.example/item.", "See com.example/qzan and com.example/qzann_10."])
+def test_a_note_on_another_schema_stays(empty, note):
+    made_up = [contexts(entity("item", {}, version="9-0-0")), contexts(entity("qzann_1", {}))]
+    hers = [sent(ann(number, co=each)) for number, each in enumerate(made_up)]
+    empty.load("a", [*hers, sent(bob(1, co=ITEM)), sent(bob(2, co=UNKNOWN))])
+    [his] = [cause["cause"] for cause in empty.lines("failures") if "later" in str(cause)]
+    empty.job("failures", his, "--mark", "ignored", "--note", note)
+    empty.forget()
+    assert note in empty.text("failures", his)
 
 
 def test_a_job_that_was_already_running_takes_it_out(empty, monkeypatch):

@@ -22,13 +22,12 @@ _PROSE = re.compile(r"(marks|alerts/unsent)/\w+\.json")
 
 def _scrub_prose(store: Store, names: SentNames, file: str) -> None:
     """Erases a mark's note, or the text of an alert that is yet to be sent, if it has an id or an erased name."""
-    families = {"/".join(uri.removeprefix("iglu:").split("/")[:2]) for uri in names.unused}
 
     def scrubbed(value: object, key: str = "") -> object:
         if isinstance(value, dict):
             return {key: scrubbed(item, key) for key, item in value.items()}
         if key in ("note", "title", "body") and isinstance(value, str):
-            return ERASED if names.has_id(words(value.encode())) or any(each in value for each in families) else value
+            return ERASED if names.has_id(words(value.encode())) or names.is_named_in(value) else value
         return value
 
     stored = msgspec.json.decode(store.read_if_present(file) or b"null")
