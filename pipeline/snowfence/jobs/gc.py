@@ -19,6 +19,7 @@ from snowfence.maintenance.gc import Collected, collect
 from snowfence.maintenance.retention.cutoffs import Doubt, check_confirmations
 from snowfence.maintenance.retention.due import Due
 from snowfence.maintenance.retention.expire import Decision, Expirer, expiring, finish, finishing
+from snowfence.maintenance.retention.names import expire_names
 from snowfence.model.arguments import Texts, as_texts, require_settings
 from snowfence.model.settings import Settings
 
@@ -53,11 +54,15 @@ def _retained(settings: Settings, decision: Decision, waiting_archives: list[str
 
 def _purge(settings: Settings, lake: Lake, expiry: Expiry) -> list[str]:
     """Has the destinations follow an expiry, and returns what they say is out of their reach."""
+    # The runs' causes and a destination's history hold no record, so they lose something only when a day goes.
+    names = expire_names(lake) if "events" in expiry.unpurged else None
     open_destinations(settings, lake)
     bring_up_to_date(settings, lake, sheets=False)
-    # A destination's history holds no record, so it goes only with a day.
-    purged = configured(settings) if "events" in expiry.unpurged else []
-    limits = [limit for destination in purged for limit in destination.purge(lake)]
+    limits = []
+    if names:
+        limits = [limit for destination in configured(settings) for limit in destination.purge(lake)]
+        names.scrub_history(thorough=bool(names.unused))
+        names.scrub_pins()
     finish(lake, expiry)
     return limits
 

@@ -13,6 +13,7 @@ from snowfence.formats.avro import Message
 from snowfence.ingest.archive import store_archive
 from snowfence.jobs import gc as job
 from snowfence.lake.ledger import Lake
+from snowfence.lake.sent_names import SentNames
 from snowfence.maintenance.retention.expire import Expirer
 from snowfence.model.settings import Settings
 from snowfence.settings import load_settings
@@ -21,7 +22,7 @@ from tests.lake.stored import story
 from tests.support.byte_search import files_holding, tables_holding
 from tests.support.cli import snowfence
 from tests.support.cloud import query
-from tests.support.logs import NOON, event, event_id, thrift, tomcat
+from tests.support.logs import NOON, contexts, entity, event, event_id, thrift, tomcat
 from tests.support.project import DAY, Project, broken, hit, item
 
 GONE, BARE, WHOLE = 21, 11, 10  # ages in days: just past `events`, just past `raw`, and just within it
@@ -122,6 +123,39 @@ def test_nothing_brings_back_what_has_expired(loaded):
     assert project.run()["skipped"] == {"already done": 5}
     assert [(day["day"], day["expired"]) for day in project.lines("audit") if day["expired"]] == [(named(GONE), 16)]
     assert "have expired" in project.text("backfill", "--from", named(GONE), "--to", named(GONE), code=2)
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["at once", "killed among the pages"])
+def test_a_name_that_a_sender_made_up_goes_with_its_last_failure(quick, monkeypatch, is_killed):
+    def naming(number, name, age):
+        return hit(number, day=ago(age), co=contexts(entity(name, {})))
+
+    def causes(run):
+        return {cause.schema for cause in Lake.open(str(quick.lake)).head().run(run).causes.values()}
+
+    configure(quick, "{raw: 10d}")
+    quick.write("a.log", [naming(1, "qzold", GONE), naming(2, "both", GONE), naming(3, "both", BARE)])
+    first = quick.run()["run"]
+    quick.schema(False)
+    quick.write("b.log", [item(4, day=ago(WHOLE)), hit(99, day=ago(0))])
+    mended = quick.run()["run"]
+    quick.schema(True)
+    quick.job("backfill", "--from", named(WHOLE), "--to", named(WHOLE))
+    quick.lines("gc", "--keep-days", 0)
+    held = quick.job("run", quick.write("c.log", [naming(5, "qzheld", GONE)]), "--max-failure-rate", 0, code=3)["run"]
+    quick.lines("failures")
+    assert {name.split("/")[0] for name in files_holding(quick.lake, "qzold|qzheld")} >= {"pages", "pinned", "runs"}
+
+    configure(quick)
+    if is_killed:
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(SentNames, "scrub_history", lambda *_, thorough: 1 / 0)
+            quick.lines("gc")
+    quick.lines("gc")
+    assert files_holding(quick.lake, "qzold|qzheld") == []
+    assert causes(first) == {"(erased)", "iglu:com.example/both/jsonschema/1-0-0"} and causes(held) == {"(erased)"}
+    assert causes(mended) == {"iglu:com.example/item/jsonschema/1-0-0"}
+    assert_expired(quick)
 
 
 def test_a_failure_keeps_its_counts_and_cause_and_comes_back_only_from_its_log(quick):
