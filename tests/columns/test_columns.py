@@ -15,7 +15,7 @@ from snowfence.columns.admission import Admission, evolve_run, use_ahead
 from snowfence.columns.evolve import evolve, seed
 from snowfence.columns.model import MAX_FIELDS, Columns, column_settings
 from snowfence.columns.names import column_name, field_name
-from snowfence.columns.typed import load_table, view_columns, write_load_file
+from snowfence.columns.typed import load_tables, view_columns, write_load_file
 from snowfence.enrich import load_enrichments
 from snowfence.iglu import SchemaKey, Schemas
 from snowfence.iglu.resolver import Use
@@ -406,7 +406,7 @@ def test_no_history_of_a_schema_loses_a_value(history, legacy):
         model = evolve(model, [Use("contexts", uri(version=f"1-0-{number}"), document)], options).columns
         assert before <= {(c.name, f.name, f.type, f.repeated) for c in model.columns for f in c.field.walk()}
     events = lake_rows(*({"contexts": [(uri(version=f"1-0-{number}"), data)]} for number, (_, data) in history))
-    for row, (_, (_, data)) in zip(load_table(events, model).to_pylist(), history, strict=True):
+    for row, (_, (_, data)) in zip(next(load_tables([events], model)).to_pylist(), history, strict=True):
         assert all(_keeps_its_modes(column.field, row[column.name]) for column in model.filled())
         for mark in MARKS:
             assert str(row).lower().count(mark) >= json.dumps(data).count(mark), row

@@ -1,11 +1,12 @@
 """Cuts the lake's JSON columns into their schema and data pairs. The data stays text, so it is parsed only once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from snowfence.iglu.keys import ENTITY
 
@@ -70,3 +71,43 @@ def split_pairs(texts: Sequence[pa.Array], source: str) -> Pairs:
     counts[is_present] = list(map(len, held))
     schemas = pa.array([pair.schema for pairs in held for pair in pairs], pa.string())
     return Pairs(_starts(counts), schemas.dictionary_encode(), [pair.data for pairs in held for pair in pairs])
+
+
+class Entities(NamedTuple):
+    """The entities, or the self-describing events, that have one schema in some rows."""
+
+    schema: str
+    data: pa.Array  # JSON texts
+    picks: np.ndarray  # for each entity, the place of its text, which others may share
+    rows: np.ndarray
+    ranks: np.ndarray  # these give the order within a row, among the entities of other schemas too
+
+
+def _sorted_by_number(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the order that sorts numbers below `count`, and where the run of each then starts."""
+    order = np.argsort(numbers.astype(np.min_scalar_type(count)), kind="stable")  # small numbers get a radix sort
+    return order, _starts(np.bincount(numbers, minlength=count))
+
+
+def entities_by_schema(columns: Sequence[pa.ChunkedArray], source: str, first_row: int) -> Iterator[Entities]:
+    """Yields the entities in the JSON columns of some rows, which are numbered from `first_row`.
+
+    The result does not keep the columns in memory.
+    """
+    *sent, last = columns
+    # What trackers send as entities seldom repeats, but what enrichments add does.
+    distinct, first = last.dictionary_encode().combine_chunks(), sum(map(len, sent))
+    pairs = split_pairs([*(chunk for column in sent for chunk in column.chunks), distinct.dictionary], source)
+    schemas, numbers = pairs.schemas.dictionary.to_pylist(), pairs.schemas.indices.to_numpy()
+    pair_order, pair_starts = _sorted_by_number(numbers, len(schemas))
+    data, picks = pairs.data_at(pair_order), np.empty_like(pair_order)
+    picks[pair_order] = np.arange(len(numbers)) - pair_starts[numbers[pair_order]]
+
+    texts = pa.concat_arrays([pa.array(np.arange(first)), pc.add(distinct.indices, first)])
+    held = pa.LargeListArray.from_arrays(pairs.starts, np.arange(len(numbers))).take(texts)
+    rows, places = pc.list_parent_indices(held).to_numpy() % max(len(last), 1), held.flatten().to_numpy()
+    ranks, starts = _sorted_by_number(numbers[places], len(schemas))
+    picks, rows = picks[places[ranks]], rows[ranks] + first_row
+    for number, schema in enumerate(schemas):
+        own = slice(starts[number], starts[number + 1])
+        yield Entities(schema, data[pair_starts[number] : pair_starts[number + 1]], picks[own], rows[own], ranks[own])

@@ -2,16 +2,17 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import accumulate
 from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from snowfence.columns.model import Column, Columns, Field
-from snowfence.columns.pairs import split_pairs
+from snowfence.columns.pairs import Entities, entities_by_schema
 from snowfence.columns.table_files import FieldPath, table_file_writer, with_field_ids
 from snowfence.columns.typed_sql import Converter, quoted
 from snowfence.iglu.keys import ENTITY, EVENT
@@ -22,7 +23,7 @@ from snowfence.model.tables import EVENTS, TIME
 _SOURCES = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}
 JSON_COLUMNS = (*_SOURCES[ENTITY], *_SOURCES[EVENT])
 
-_GROUP_BYTES = 72 << 20  # after which a group ends. Typing it takes as much again
+_GROUP_BYTES = 56 << 20  # after which a group ends
 _FEW_ENTITIES = 1024  # converting this many takes about as long as starting a query
 _MOST_SEARCHES = 4  # of a text for a schema's name. More would take as long as parsing it
 _PAIR = '{"schema": "VARCHAR", "data": "JSON"}'
@@ -109,39 +110,121 @@ def _arrow_field(field: Field) -> pa.Field:
 
 
 def load_schema(model: Columns, events: pa.Schema = EVENTS) -> pa.Schema:
-    """Returns the schema of `load_table` for rows of the schema `events`."""
+    """Returns the schema of `load_tables` for rows of the schema `events`."""
     plain = (field for field in events if field.name not in JSON_COLUMNS)
     return pa.schema([*plain, *(_arrow_field(column.field) for column in model.filled())])
 
 
-def load_table(events: pa.Table, model: Columns, unused: Set[str] = frozenset()) -> pa.Table:
-    """Returns `events` with the typed columns in place of the JSON ones.
+def load_tables(
+    events: Iterable[pa.Table], model: Columns, unused: Set[str] = frozenset(), *, keep_json: bool = False
+) -> Iterator[pa.Table]:
+    """Yields the events with the typed columns, all but `unused`, in place of the JSON ones or after the others.
 
-    JSON fields are strings, as Parquet loads need.
-
-    The view searches each row once per column. Here all but `unused` are wanted, so entities are sorted by schema.
+    JSON fields are strings, as Parquet loads need. Each column costs a query per table, so small tables are joined.
     """
-    table, typed = events.drop_columns(list(JSON_COLUMNS)), dict[str, pa.Array]()
-    used = model.without(unused)
-    schema = load_schema(used, events.schema)
-    with scratch_database().cursor() as connection:
-        for source in _SOURCES:
-            if columns := [column for column in model.filled() if column.source == source]:
-                entities = _Entities(connection, events, source)
-                if any(entities.schemas(column) for column in columns if column.name in unused):
-                    raise InUse
-                typed |= entities.typed([column for column in columns if column.name not in unused], schema)
-    return pa.table([*table.columns, *(typed[column.name] for column in used.filled())], schema=schema)
+    tables = iter(events)
+
+    def next_table() -> pa.Table | None:
+        group = _Group(model, keep_json)
+        while group.bytes < _GROUP_BYTES and (table := next(tables, None)) is not None:
+            group.add(table)
+        return group.typed(unused) if group.tables else None
+
+    return iter(next_table, None)  # a generator would hold each group until it had made the next
 
 
-def _places_by_number(numbers: np.ndarray, count: int) -> list[np.ndarray]:
-    """Returns, for each number below `count`, the places at which it stands."""
-    order = np.argsort(numbers.astype(np.min_scalar_type(count)), kind="stable")  # small numbers get a radix sort
-    return np.split(order, np.cumsum(np.bincount(numbers, minlength=count))[:-1])
+class _Group:
+    """Rows that are typed together.
+
+    The view searches each row once per column. Here nearly all columns are wanted, so entities are sorted by schema.
+    That is done as each table arrives, so that its JSON need not be kept.
+    """
+
+    def __init__(self, model: Columns, keep_json: bool) -> None:
+        self.tables: list[pa.Table] = []
+        self.bytes = self._size = 0
+        self._columns, self._dropped = model.filled(), [] if keep_json else list(JSON_COLUMNS)
+        self._entities = defaultdict[tuple[str, str], list[Entities]](list)  # by source and schema
+
+    def add(self, events: pa.Table) -> None:
+        for source in {column.source for column in self._columns}:
+            for entities in entities_by_schema([events[name] for name in _SOURCES[source]], source, self._size):
+                self._entities[source, entities.schema].append(entities)
+                self.bytes += entities.data.nbytes
+        self.tables.append(events.drop_columns(self._dropped))
+        self.bytes += self.tables[-1].nbytes
+        self._size += len(events)
+
+    def _entities_of(self, column: Column) -> list[Entities]:
+        keys = ((column.source, f"iglu:{column.family}/{version}") for version in column.versions)
+        return [entities for key in keys for entities in self._entities.get(key, ())]
+
+    def typed(self, unused: Set[str]) -> pa.Table:
+        """Returns the rows with their typed columns. Those with few entities are converted in one query."""
+        if any(self._entities_of(column) for column in self._columns if column.name in unused):
+            raise InUse
+        fields = {column.name: _arrow_field(column.field) for column in self._columns if column.name not in unused}
+        found, queries, rare = {}, [], []
+        for column in (column for column in self._columns if column.name in fields):
+            if not (entities := self._entities_of(column)):
+                found[column.name] = pa.nulls(self._size, fields[column.name].type)
+            elif _count_texts(entities) > _FEW_ENTITIES:
+                queries.append([(column, entities)])
+            else:
+                rare.append((column, entities))
+        with scratch_database().cursor() as connection:
+            for together in filter(None, [*queries, rare]):
+                for (column, entities), records in zip(together, _records(connection, together), strict=True):
+                    found[column.name] = _by_row(entities, records, fields[column.name].type, self._size)
+        table = pa.concat_tables(self.tables)
+        schema = pa.schema([*table.schema, *fields.values()])
+        return pa.table([*table.columns, *(found[name] for name in fields)], schema=schema)
 
 
-def _padded(values: pa.Array, length: int) -> pa.Array:
-    return values if len(values) == length else pa.concat_arrays([values, pa.nulls(length - len(values), values.type)])
+def _count_texts(entities: Sequence[Entities]) -> int:
+    return sum(len(each.data) for each in entities)
+
+
+def _records(
+    connection: duckdb.DuckDBPyConnection, wanted: Sequence[tuple[Column, Sequence[Entities]]]
+) -> list[pa.Array]:
+    """Converts the texts of each column. They lie side by side in one table, where nulls pad the shorter ones."""
+    counts, given, parsed, records = [_count_texts(entities) for _, entities in wanted], {}, [], []
+    length = max(counts)
+    for number, (column, entities) in enumerate(wanted):
+        schema, data, read = f"schema{number}", f"data{number}", f"read{number}"
+        padding = pa.nulls(length - counts[number], pa.large_string())
+        given[data] = pa.concat_arrays([*(each.data for each in entities), padding])
+        schemas = [each.schema for each in entities]
+        if len(set(schemas)) == 1:
+            schema = literal(schemas[0])  # so DuckDB looks at the version only once
+        else:
+            places = np.repeat(np.arange(len(schemas) + 1), [*(len(each.data) for each in entities), len(padding)])
+            given[schema] = pa.array([*schemas, None]).take(places)
+        reading, record = Converter(column, schema).in_two_steps(data, read)
+        parsed.append(f"{reading} AS {read}")
+        records.append(f"{record} AS record{number}")
+    connection.register("given", pa.table(given))
+    query = f"SELECT {', '.join(records)} FROM (SELECT *, {', '.join(parsed)} FROM given)"
+    # A SELECT would be planned twice, once to describe it and once to run it, and planning is most of the work.
+    results = connection.sql(f"CALL query({literal(query)})").to_arrow_table().combine_chunks().columns
+    return [result.chunk(0)[:count] for result, count in zip(results, counts, strict=True)]
+
+
+def _by_row(entities: Sequence[Entities], records: pa.Array, kind: pa.DataType, size: int) -> pa.Array:
+    """Returns a column's value in each of `size` rows, given the record of each of its entities' texts."""
+    firsts = accumulate((len(each.data) for each in entities), initial=0)
+    picks = np.concatenate([each.picks + first for each, first in zip(entities, firsts, strict=False)])
+    rows = np.concatenate([each.rows for each in entities])
+    if not pa.types.is_list(kind):
+        spread = np.full(size, -1)
+        spread[rows] = picks
+        return records.cast(kind).take(pa.array(spread, mask=spread < 0))
+    order = np.argsort(rows << 32 | np.concatenate([each.ranks for each in entities]), kind="stable")
+    picks, records = picks[order], records.cast(kind.value_type)
+    if not np.array_equal(picks, np.arange(len(records))):
+        records = records.take(picks)
+    return _as_lists(records, rows[order], size)
 
 
 def _as_lists(values: pa.Array, rows: np.ndarray, size: int) -> pa.Array:
@@ -153,99 +236,6 @@ def _as_lists(values: pa.Array, rows: np.ndarray, size: int) -> pa.Array:
     return pa.Array.from_buffers(pa.list_(values.type), size, buffers, children=[values])
 
 
-class _Entities:
-    """The entities, or the self-describing events, of some rows."""
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection, events: pa.Table, source: str) -> None:
-        self._connection, self._size = connection, len(events)
-        *sent, last = (events[name] for name in _SOURCES[source])
-        # What trackers send as entities seldom repeats, but what enrichments add does.
-        distinct, first = last.dictionary_encode().combine_chunks(), sum(map(len, sent))
-        texts = [*(chunk for column in sent for chunk in column.chunks), distinct.dictionary]
-        indices = pa.concat_arrays([pa.array(np.arange(first)), pc.add(distinct.indices, first)])
-        self._pairs = split_pairs(texts, source)
-        # Each entity of each row, in order: its row, and its place in the pairs.
-        places = pa.LargeListArray.from_arrays(self._pairs.starts, np.arange(len(self._pairs.data)))
-        places = places.take(indices)
-        rows = pc.list_parent_indices(places).to_numpy() % max(self._size, 1)
-        order = np.argsort(rows, kind="stable")
-        self._rows, self._places = rows[order], places.flatten().to_numpy()[order]
-        schemas = self._pairs.schemas
-        self._numbers = {uri: number for number, uri in enumerate(schemas.dictionary.to_pylist())}
-        numbers = schemas.indices.to_numpy()
-        self._pairs_by_schema = _places_by_number(numbers, len(self._numbers))
-        self._entities_by_schema = _places_by_number(numbers[self._places], len(self._numbers))
-
-    def schemas(self, column: Column) -> list[int]:
-        """Returns the numbers of those of a column's versions that occur."""
-        uris = (f"iglu:{column.family}/{version}" for version in column.versions)
-        return [self._numbers[uri] for uri in uris if uri in self._numbers]
-
-    def _places_of(self, column: Column, by_schema: list[np.ndarray]) -> np.ndarray:
-        places = [by_schema[number] for number in self.schemas(column)]
-        return places[0] if len(places) == 1 else np.sort(np.concatenate(places), kind="stable")
-
-    def typed(self, columns: Sequence[Column], schema: pa.Schema) -> dict[str, pa.Array]:
-        """Returns the values of the columns, by name. Those with few entities are converted in one query."""
-        found, queries, rare = {}, [], []
-        for column in columns:
-            if not self.schemas(column):
-                found[column.name] = pa.nulls(self._size, schema.field(column.name).type)
-            elif len(pairs := self._places_of(column, self._pairs_by_schema)) > _FEW_ENTITIES:
-                queries.append([(column, pairs)])
-            else:
-                rare.append((column, pairs))
-        for together in filter(None, [*queries, rare]):
-            for (column, pairs), records in zip(together, self._records(together), strict=True):
-                found[column.name] = self._by_row(column, schema.field(column.name).type, pairs, records)
-        return found
-
-    def _records(self, wanted: Sequence[tuple[Column, np.ndarray]]) -> list[pa.Array]:
-        """Converts the pairs of each column. They lie side by side in one table, where nulls pad the shorter ones."""
-        length, given, parsed, records = max(len(pairs) for _, pairs in wanted), {}, [], []
-        for number, (column, pairs) in enumerate(wanted):
-            schema, data, read = f"schema{number}", f"data{number}", f"read{number}"
-            given[data] = _padded(self._pairs.data_at(pairs), length)
-            if len(self.schemas(column)) == 1:
-                schema = literal(self._pairs.schemas[pairs[0]].as_py())  # so DuckDB looks at the version only once
-            else:
-                given[schema] = _padded(self._pairs.schemas.take(pairs).dictionary_decode(), length)
-            reading, record = Converter(column, schema).in_two_steps(data, read)
-            parsed.append(f"{reading} AS {read}")
-            records.append(f"{record} AS record{number}")
-        self._connection.register("given", pa.table(given))
-        query = f"SELECT {', '.join(records)} FROM (SELECT *, {', '.join(parsed)} FROM given)"
-        # A SELECT would be planned twice, once to describe it and once to run it, and planning is most of the work.
-        results = self._connection.sql(f"CALL query({literal(query)})").to_arrow_table().combine_chunks().columns
-        return [result.chunk(0)[: len(pairs)] for result, (_, pairs) in zip(results, wanted, strict=True)]
-
-    def _by_row(self, column: Column, kind: pa.DataType, pairs: np.ndarray, records: pa.Array) -> pa.Array:
-        """Returns a column's values, given the record of each of its pairs."""
-        ours = self._places_of(column, self._entities_by_schema)
-        picks = np.searchsorted(pairs, self._places[ours])
-        if column.source == EVENT:
-            spread = np.full(self._size, -1)
-            spread[self._rows[ours]] = picks
-            return records.cast(kind).take(pa.array(spread, mask=spread < 0))
-        records = records.cast(kind.value_type)
-        if not np.array_equal(picks, np.arange(len(records))):
-            records = records.take(picks)
-        return _as_lists(records, self._rows[ours], self._size)
-
-
-def _next_group(tables: Iterator[pa.Table]) -> pa.Table | None:
-    group, size = [], 0
-    while size < _GROUP_BYTES and (table := next(tables, None)) is not None:
-        group.append(table)
-        size += table.nbytes
-    return pa.concat_tables(group) if group else None
-
-
-def regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Each column costs a query per table, so small tables are joined. Unlike a generator, this holds on to none."""
-    return iter(functools.partial(_next_group, iter(tables)), None)
-
-
 def write_load_file(
     events: Iterable[pa.Table],
     model: Columns,
@@ -253,12 +243,11 @@ def write_load_file(
     unused: Set[str] = frozenset(),
     field_ids: Mapping[FieldPath, int] | None = None,
 ) -> None:
-    """Writes `load_table` of the events as Parquet, to a path or a stream. An Iceberg table needs `field_ids`."""
-    # A generator expression would hold each group of events until it had read the next.
-    tables = map(functools.partial(load_table, model=model, unused=unused), regrouped(events))
+    """Writes `load_tables` of the events as Parquet, to a path or a stream. An Iceberg table needs `field_ids`."""
+    tables = load_tables(events, model, unused)
     table = next(tables, None)
     if table is None:
-        table = load_table(EVENTS.empty_table(), model, unused)
+        table = next(load_tables([EVENTS.empty_table()], model, unused))
     with table_file_writer(sink, with_field_ids(table.schema, field_ids) if field_ids else table.schema) as writer:
         while table is not None:
             writer.write_table(table)

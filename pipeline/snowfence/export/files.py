@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from snowfence.columns.model import Columns
-from snowfence.columns.typed import load_schema, load_table, regrouped
+from snowfence.columns.typed import load_schema, load_tables
 from snowfence.export import text as export_text
 from snowfence.lake.attached import attached_rows
 from snowfence.lake.failures import with_raw
@@ -104,12 +104,10 @@ def _bad_rows(format: str, raw: bool, adapters: AdapterSettings) -> Callable[[pa
 
 def _write_parquet(tables: Iterable[pa.Table], schema: pa.Schema, model: Columns, file: IO[bytes]) -> None:
     """Writes the lake's columns, and after them the typed columns of the model."""
-    typed = load_schema(model, pa.schema([]))
-    whole = pa.schema([*schema, *typed])
+    whole = pa.schema([*schema, *load_schema(model, pa.schema([]))])
     with pq.ParquetWriter(file, whole, compression="zstd") as writer:
-        for group in regrouped(tables):
-            added = load_table(group, model).select(typed.names).columns if typed.names else []
-            writer.write_table(pa.table([*group.columns, *added], schema=whole))
+        for table in load_tables(tables, model, keep_json=True):
+            writer.write_table(pa.table(table.columns, schema=whole))
 
 
 @contextmanager

@@ -161,7 +161,8 @@ def stream_numbered(
             for start, batch in zip(range(0, rows[-1] + 1, size), batches, strict=False):
                 wanted = rows[(start <= rows) & (rows < start + size)] - start
                 if len(wanted):
-                    yield pa.table(batch if len(wanted) == len(batch) else batch.take(wanted))
+                    # With `pa.table`, any one column would keep them all in memory.
+                    yield pa.Table.from_batches([batch if len(wanted) == len(batch) else batch.take(wanted)])
 
 
 def _rows_by_group(file: pq.ParquetFile, numbers: np.ndarray) -> dict[int, np.ndarray]:
