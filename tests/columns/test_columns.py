@@ -2,6 +2,7 @@ import io
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from random import Random
 
 import duckdb
 import msgspec
@@ -62,7 +63,7 @@ def lake_rows(*rows):
 def typed(model, events):
     """The typed columns, on which the view and the load file must agree."""
     file = io.BytesIO()
-    write_load_file([events], model, file)
+    write_load_file((events[at : at + 2] for at in range(0, len(events) or 1, 2)), model, file)
     loaded = pq.read_table(file)
     DATABASE.register("lake", events)
     viewed = DATABASE.sql(f"SELECT {', '.join(view_columns(model))} FROM lake").to_arrow_table().cast(loaded.schema)
@@ -158,6 +159,21 @@ def test_entities_and_events_reach_their_rows():
         [[three], {"n": 2}],
     ]
     assert typed(model, events.slice(0, 0)) == []
+
+
+@pytest.mark.parametrize("group_bytes", [1, 300, 10**6])
+def test_entities_keep_their_rows_and_order_however_the_rows_are_grouped(group_bytes, monkeypatch):
+    monkeypatch.setattr("snowfence.columns.typed._GROUP_BYTES", group_bytes)
+    monkeypatch.setattr("snowfence.columns.typed._FEW_ENTITIES", 8)
+    random, model = Random(group_bytes), grow(record(n="integer"), record(n="integer"))[0]
+
+    def some():
+        return [(f"1-0-{random.randrange(2)}", random.randrange(3)) for _ in range(random.randrange(3))]
+
+    rows = [{"contexts": some(), "derived_contexts": some()} for _ in range(30)]
+    events = lake_rows(*({name: [(uri(version=v), {"n": n}) for v, n in row[name]] for name in row} for row in rows))
+    expected = [[{"_schema_version": v, "n": n} for v, n in row["contexts"] + row["derived_contexts"]] for row in rows]
+    assert [row[ITEM] or [] for row in typed(model, events)] == expected
 
 
 def test_a_required_field_arrives_late():

@@ -23,7 +23,7 @@ from snowfence.model.tables import EVENTS, TIME
 _SOURCES = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}
 JSON_COLUMNS = (*_SOURCES[ENTITY], *_SOURCES[EVENT])
 
-_GROUP_BYTES = 56 << 20  # after which a group ends
+_GROUP_BYTES = 60 << 20  # after which a group ends
 _FEW_ENTITIES = 1024  # converting this many takes about as long as starting a query
 _MOST_SEARCHES = 4  # of a text for a schema's name. More would take as long as parsing it
 _PAIR = '{"schema": "VARCHAR", "data": "JSON"}'
