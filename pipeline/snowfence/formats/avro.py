@@ -2,13 +2,13 @@
 
 import io
 import json
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 import fastavro
 from fastavro.read import HEADER_SCHEMA
 from fastavro.schema import SchemaParseException
+from zlib_ng import zlib_ng
 
 from snowfence.formats.errors import CorruptArchive
 from snowfence.model.limits import MAX_BLOCK_BYTES, MIB
@@ -29,7 +29,7 @@ _YEAR_10000 = 253_402_300_800_000
 # fastavro has no error of its own for damage: it raises whatever the bytes lead it to.
 _DAMAGE = (
     *(ValueError, EOFError, LookupError, TypeError, AttributeError, OverflowError, MemoryError, RecursionError),
-    *(SchemaParseException, zlib.error),
+    *(SchemaParseException, zlib_ng.error),
 )
 _DAMAGED = "its Avro data is damaged"
 
@@ -112,7 +112,7 @@ def _blocks(file: IO[bytes], header: dict[str, Any]) -> Iterator[tuple[int, byte
         if marker != header["sync"]:
             raise _cut_off() if len(marker) < len(header["sync"]) else CorruptArchive(_DAMAGED)
         if codec == b"deflate":
-            block = zlib.decompressobj(-zlib.MAX_WBITS).decompress(block, MAX_BLOCK_BYTES + 1)
+            block = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS).decompress(block, MAX_BLOCK_BYTES + 1)
         if len(block) > MAX_BLOCK_BYTES:
             raise too_large
         yield count, block

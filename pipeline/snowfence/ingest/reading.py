@@ -144,6 +144,7 @@ def read_task(lake: Store | None, job: Job, task: Task, progress: Callable[[int]
     report = Report(job.run, task.number, uuid.uuid4().hex[:12])
     flow = report.stages[READ] = StageCounts()
     batch, done = Batch(job, task.number, report.attempt, []), 0
+    room = BATCH_BYTES // 2 if job.kind == "stream" else BATCH_BYTES  # a stream also needs memory to receive messages
 
     def take() -> Batch:
         nonlocal batch
@@ -160,14 +161,14 @@ def read_task(lake: Store | None, job: Job, task: Task, progress: Callable[[int]
         for record in read_log(log, job.window, found, partial(_further, progress, done), opened):
             batch.items.append(record)
             batch.size += len(record.data)
-            if batch.size >= BATCH_BYTES or len(batch.items) >= BATCH_RECORDS:
+            if batch.size >= room or len(batch.items) >= BATCH_RECORDS:
                 yield take()
         done += log.size
     for records, causes in _retried(lake, job, task, progress) if lake else ():
         batch.items += records
         batch.size += sum(len(record.data) for record in records)
         batch.retried |= causes
-        if batch.size >= BATCH_BYTES or len(batch.items) >= BATCH_RECORDS:
+        if batch.size >= room or len(batch.items) >= BATCH_RECORDS:
             yield take()
     batch.last = True
     yield take()

@@ -16,9 +16,9 @@ def tune_process() -> None:
     # Nothing here multiplies matrices, and an idle thread per core costs start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's allocator would return each batch's memory to the system, and fault it in again for the next.
-    # A delay of seconds, rather than about one batch, adds 100 MB to the peak. So does the C library's allocator
-    # in a long job, because Arrow's aligned buffers fragment it.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "250")
+    # A much longer delay adds 100 MB to the peak. So does sharing the C library's allocator, because Arrow's
+    # aligned buffers fragment it.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")
     _keep_freed_memory()
     # Imports and batches make many objects and few cycles, so looking for those is mostly wasted, as it is at exit.
     gc.set_threshold(RARELY)
