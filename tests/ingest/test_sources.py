@@ -3,10 +3,13 @@
 import base64
 import gzip
 import shutil
+from datetime import timedelta
 
 import pytest
 
 from snowfence.ingest import far_logs, selection
+from snowfence.lake.ledger import Lake
+from snowfence.maintenance.compact import compact
 from tests.enrich.harness import config, write_configs
 from tests.support.cli import snowfence
 from tests.support.logs import NOON, event, pixel, thrift
@@ -105,6 +108,51 @@ def test_half_a_line_fails_once_the_file_is_still_and_heals_if_it_grows_after_al
     quick.write("a.log", [hit(1), line])
     assert counts(quick.run()) == ("published", 2, 2, 0, 0)
     assert quick.one("SELECT count(*) FROM failures") == 0
+
+
+@pytest.mark.parametrize("undone", ["the completion", "the completion, after a compaction", "the first run", None])
+def test_completing_half_a_line_costs_no_earlier_event_whose_schema_has_gone(quick, undone):
+    path = quick.write("a.log", [item(1), hit(2), broken(3)])
+    path.write_bytes(path.read_bytes() + hit(4)[:-30])
+    quick.settle("a.log")
+    first = quick.run()["run"]
+    quick.schema(False)
+    quick.write("a.log", [item(1), hit(2), broken(3), hit(4), item(5)])
+    run = quick.run()
+    assert (run["status"], run["gained"], run["lost"]) == ("published", 1, 0)
+
+    def check(events, failures):
+        assert (quick.events(), quick.one("SELECT count(*) FROM failures")) == (events, failures)
+        assert quick.one("SELECT sum(added - removed) FROM changes") == len(events)
+        quick.text("audit")
+
+    check([1, 2, 4], 2)
+    assert quick.run()["status"] == "unchanged"
+    if undone == "the first run":
+        quick.job("rollback", first)
+        check([2, 4], 3)
+    elif undone:
+        assert "compaction" not in undone or compact(Lake.open(str(quick.lake)), quiet=timedelta(0))
+        quick.job("rollback", run["run"])
+        check([1, 2], 2)
+        quick.job("promote", run["run"])
+        check([1, 2, 4], 2)
+    else:
+        assert quick.job("backfill", "--all", code=3)["lost"] == 1, "a backfill is there to judge them again"
+    quick.schema(True)
+    quick.job("backfill", "--all")
+    check([1, 2, 4, 5], 1)
+
+
+def test_half_a_line_that_loaded_as_an_event_never_stays_beside_the_whole_one(quick):
+    line = pixel(event(2, eid=None))
+    (quick.logs / "a.log").write_bytes(item(1) + b"\n" + line[:-20])
+    quick.settle("a.log")
+    assert quick.run()["events"] == 2
+    quick.schema(False)
+    quick.write("a.log", [item(1), line])
+    assert [gate["gate"] for gate in quick.run(code=3)["gates"]] == ["loss"]
+    assert quick.one("SELECT count(*) FROM events") == 2
 
 
 def test_a_cut_archive_is_named_and_holds_the_run_until_it_is_repaired(quick):

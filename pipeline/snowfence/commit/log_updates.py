@@ -54,17 +54,21 @@ class LogUpdate:
             return covers(self.reading.taken(day, self.read.records), piece.records)
         return self._removes_unnumbered(day)
 
+    def only_ending_changed(self, leaving: list[Slice]) -> bool:
+        """Returns whether the log has merely grown since these rows were made, which completed its last records."""
+        source = self.log.source
+        is_same_edition = all(piece.edition == source.edition for piece in leaving if piece.records)
+        return source.revision > 0 and is_same_edition and self.reading.corrects is None
+
     def rereads_same_records(self, day: str, leaving: list[Slice]) -> bool:
         """Returns whether each record behind the leaving rows has been read again, and so has a new outcome."""
         source = self.log.source
-        is_same_edition = all(piece.edition == source.edition for piece in leaving if piece.records)
-        only_ending_changed = source.revision > 0 and is_same_edition and self.reading.corrects is None
         # A record can move to another day when its format is corrected, and the window may not have that day.
         has_every_day = all(each in self.job.window for each in self.read.days)
         if has_every_day and self._rereads_same_bytes(day):
             return True
         return (
-            (day not in source.stale or only_ending_changed)
+            (day not in source.stale or self.only_ending_changed(leaving))
             and (self.read.records >= source.records or self.reading.version == source.version)
             and (has_every_day or self.read.days.get(day, 0) >= sum(piece.counts.records for piece in leaving))
         )

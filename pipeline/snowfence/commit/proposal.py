@@ -7,7 +7,7 @@ out afresh from the head each time: which slices come, which go, and what become
 import dataclasses
 import gzip
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -106,6 +106,7 @@ class Effect:
     staging: dict[str, Any] = field(default_factory=dict)  # if it is staged
     sources: set[str] = field(default_factory=set)  # those that it still has something to do with
     reread: set[Cell] = field(default_factory=set)  # where each replaced record has a new outcome
+    appended: set[Cell] = field(default_factory=set)  # where rows are replaced only because a half line was completed
     news: bool = False  # whether it has content that is new to the ledger, even an empty file
     expired: int = 0  # sources that are gone, and whose rows stay
     overtaken: int = 0  # sources that another job has since seen with other content
@@ -202,6 +203,8 @@ class _Proposing:
         for (day, name), pieces in leaving.items():
             if (day, name) in cells and self.updates[name].rereads_same_records(day, pieces):
                 self.effect.reread.add((day, name))
+                if self.job.kind != "backfill" and self.updates[name].only_ending_changed(pieces):
+                    self.effect.appended.add((day, name))
         return {(day, piece.run, name) for (day, name), pieces in leaving.items() for piece in pieces}
 
     def arriving_parts(self) -> tuple[list[Part], set[SliceId]]:
@@ -226,8 +229,11 @@ def _effect_of_recovery(head: Snapshot, parts: list[Part]) -> Effect:
     return Effect(changes, sources={source for _, _, source in arriving})
 
 
-def effect_of(head: Snapshot, proposal: Proposal) -> Effect:
-    """Returns what publishing a proposal would change in the lake at `head`. It writes nothing."""
+def effect_of(head: Snapshot, proposal: Proposal, keeping_events: Set[Cell] = frozenset()) -> Effect:
+    """Returns what publishing a proposal would change in the lake at `head`. It writes nothing.
+
+    On the days and sources in `keeping_events`, the events that it would replace stay live beside its own rows.
+    """
     proposal = within_retention(head, proposal)
     plan, kept = proposal.plan, head.expiry.kept()
     if plan.job.kind == "recover":
@@ -242,8 +248,9 @@ def effect_of(head: Snapshot, proposal: Proposal) -> Effect:
         steps.cede_absent_logs()
     parts, arriving = steps.arriving_parts()
     tails = {name: each.reading.completes for name, each in steps.updates.items() if each.reading.completes is not None}
-    effect = steps.effect
-    effect.changes = changes_for(head, parts, arriving, steps.leaving_slices(), tails=tails)
+    effect, leaving = steps.effect, steps.leaving_slices()
+    kept_events = {(day, run, source) for day, run, source in leaving if (day, source) in keeping_events}
+    effect.changes = changes_for(head, parts, arriving, leaving, tails=tails, keeping_events=kept_events)
     effect.entries, effect.parking = steps.if_published.changes(), steps.if_held.changes()
     effect.staging = steps.if_staged.changes()
     return effect

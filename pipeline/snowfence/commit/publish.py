@@ -117,6 +117,22 @@ class Publisher:
         self.settled |= zip(new, settle_each(self.lake.store, self.operation, list(new.values())), strict=True)
         return [self.settled[digest] for digest in digests]
 
+    def _settled_effect(self, head: Snapshot, proposal: Proposal) -> tuple[Effect, list[Settled]]:
+        """Returns the effect and its settled changes.
+
+        To replace a half line, a run reads that day of the log again. If earlier events fail this time, because a
+        schema or a rule has changed, they stay as they were loaded: appending to a log must not cost an event.
+        """
+        effect = effect_of(head, proposal)
+        results = self._settle(effect.changes)
+        losses = _losses(results, effect.reread)
+        # A half line that loaded as an event cannot stay, since the whole line would then count twice.
+        failing = {cell for cell, loss in losses.items() if loss.events and not loss.vanished_events}
+        if keeping_events := failing & effect.appended:
+            effect = effect_of(head, proposal, keeping_events)
+            results = self._settle(effect.changes)
+        return effect, results
+
     def _add_columns(self, head: Snapshot, proposal: Proposal, effect: Effect) -> list[str]:
         """Adds the columns that the run's events need to its entries, and returns notes on them."""
         if not effect.changes or not any(part.kind in EVENT_KINDS for part in proposal.report.parts):
@@ -130,8 +146,8 @@ class Publisher:
 
     def weigh(self, head: Snapshot, proposal: Proposal) -> tuple[Run, Effect, Evidence]:
         """Returns the run as it would be if it were published now. Its effect's entries are then the whole change."""
-        plan, report, effect = proposal.plan, proposal.report, effect_of(head, proposal)
-        results = self._settle(effect.changes)
+        plan, report = proposal.plan, proposal.report
+        effect, results = self._settled_effect(head, proposal)
         for result in results:
             effect.entries |= result.parts
         (counts, days), losses = _counts(results), _losses(results, effect.reread)

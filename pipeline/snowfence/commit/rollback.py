@@ -105,7 +105,7 @@ class _Published:
     run: Run
     before: Snapshot
     after: Snapshot
-    old_parts: list[Part]  # those that it changed, as they were
+    old_parts: list[Part]  # those from which it retired a slice, as they were
     added: Cells
     retired: Cells
     with_failures: set[tuple[str, str]]  # the days and sources in which it added or retired failures
@@ -119,23 +119,29 @@ def _ids(cells: Cells) -> set[SliceId]:
     return {(day, run, source) for (day, source), slices in cells.items() for run in slices}
 
 
-def _only_in(slices: dict[SliceId, Slice], others: dict[SliceId, Slice]) -> Cells:
+def _only_in(part: Part | None, other: Part | None) -> dict[SliceId, Slice]:
+    """Returns the slices that are live in one entry of a part, and not in the other."""
+    if part is None:
+        return {}
+    own = live_slices([part]) - live_slices([other] if other else [])
+    return {slice_id(part, piece): piece for piece in part.slices if slice_id(part, piece) in own}
+
+
+def _by_cell(slices: Iterable[dict[SliceId, Slice]]) -> Cells:
     cells: Cells = {}
-    for day, run, source in slices.keys() - others.keys():
-        cells.setdefault((day, source), {})[run] = slices[day, run, source]
+    for each in slices:
+        for (day, run, source), piece in each.items():
+            cells.setdefault((day, source), {})[run] = piece
     return cells
 
 
 def _published(head: Snapshot, run: Run, commit: int) -> _Published:
+    """It goes part by part, since a run may have retired a slice's failures and kept its events."""
     before, after = head.earlier(commit - 1), head.earlier(commit)
     pairs = [(old, new) for _, old, new in before.diff(after, PARTS, Part)]
-    old_parts, new_parts = [old for old, _ in pairs if old], [new for _, new in pairs if new]
-    was, became = (
-        {slice_id(part, piece): piece for part in parts for piece in part.slices if piece.live}
-        for parts in (old_parts, new_parts)
-    )
-    added, retired = _only_in(became, was), _only_in(was, became)
-    failures = live_slices(part for part in (*old_parts, *new_parts) if part.kind == "failures")
+    added, retired = _by_cell(_only_in(new, old) for old, new in pairs), _by_cell(_only_in(*pair) for pair in pairs)
+    old_parts = [old for old, new in pairs if old and _only_in(old, new)]
+    failures = live_slices(part for pair in pairs for part in pair if part and part.kind == "failures")
     with_failures = {(day, source) for day, _, source in failures & (_ids(added) | _ids(retired))}
     return _Published(run, before, after, old_parts, added, retired, with_failures)
 

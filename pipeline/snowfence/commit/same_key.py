@@ -44,10 +44,12 @@ class Loss(msgspec.Struct):
     others: int = 0  # other keys that would vanish
     example: str = ""  # an event key
     unreadable: str = ""  # a file of the lake that is leaving, and whose keys could not be compared
+    vanished_events: int = 0  # removed events whose keys no row has any more, even if that is no loss
 
     def __add__(self, other: "Loss") -> "Loss":
         texts = self.example or other.example, self.unreadable or other.unreadable
-        return Loss(self.events + other.events, self.others + other.others, *texts)
+        vanished = self.vanished_events + other.vanished_events
+        return Loss(self.events + other.events, self.others + other.others, *texts, vanished)
 
 
 @dataclass
@@ -98,6 +100,7 @@ class _Comparison:
         if self._bad_row_seconds:
             _hide_bad_row_copies(rows, pa.concat_tables(labels), found)
         self._add_losses(rows[_lost(rows, key)])
+        self._add_vanished(rows[_removed(rows) & rows["is_event"] & ~any_in_group(key, rows["live"])])
 
         found[~rows["live"]] = 0
         self._compared.findings += findings_of(rows["file"], rows["row"], found)
@@ -153,6 +156,11 @@ class _Comparison:
             example = np.array([row["key"], row["key_end"]]).tobytes().hex()
             loss = Loss(events=count, example=example) if row["is_event"] else Loss(others=count, example=example)
             self._compared.losses[self._files[row["file"]].after.day, self._sources[row["source"]]] += loss
+
+    def _add_vanished(self, events: Rows) -> None:
+        places, counts = np.unique(np.column_stack((events["file"], events["source"])), axis=0, return_counts=True)
+        for (file, source), count in zip(places.tolist(), counts.tolist(), strict=True):
+            self._compared.losses[self._files[file].after.day, self._sources[source]] += Loss(vanished_events=count)
 
 
 def _removed(rows: Rows) -> np.ndarray:

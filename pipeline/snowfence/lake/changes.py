@@ -5,7 +5,7 @@ writer that loses the race for a commit settles again only the days whose change
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 import msgspec
 import xxhash
@@ -72,6 +72,7 @@ def changes_for(
     *,
     recovery: bool = False,
     tails: Mapping[str, int] | None = None,
+    keeping_events: Set[SliceId] = frozenset(),
 ) -> list[Change]:
     """Returns what must be settled to bring in some slices and retire others.
 
@@ -82,8 +83,9 @@ def changes_for(
         removing: The slices to retire.
         recovery: Whether the new rows are retried failures, which are meant to take the place of old rows.
         tails: By source, the number of a half-written last record, which may vanish without being a loss.
+        keeping_events: Those of the retired slices whose events and fixes stay all the same.
     """
-    changed = _changed_parts(head, add, adding, removing)
+    changed = _changed_parts(head, add, adding, removing, keeping_events)
     by_day: dict[str, dict[str, PartChange]] = defaultdict(dict)
     untimed = {}
     for key, each in changed.items():
@@ -99,7 +101,7 @@ def changes_for(
 
 
 def _changed_parts(
-    head: Snapshot, add: Iterable[Part], adding: set[SliceId], removing: set[SliceId]
+    head: Snapshot, add: Iterable[Part], adding: set[SliceId], removing: set[SliceId], keeping_events: Set[SliceId]
 ) -> dict[str, PartChange]:
     """Returns by key the parts in which a slice comes or goes."""
     prefixes = [day_of_parts(day, timed=timed) for day in {day for day, _, _ in removing} for timed in (True, False)]
@@ -108,7 +110,10 @@ def _changed_parts(
     changed = {}
     for key, part in (stored | added).items():
         before = stored.get(key) or head.get(key, Part)
-        kept = live_slices([before]) - removing if before else set()
+        was_live = live_slices([before] if before else [])
+        kept = was_live - removing
+        if part.kind in ("events", "fixes"):
+            kept |= was_live & keeping_events
         # After a compaction a slice can lie in two parts, and must come back only where it was live.
         brought = live_slices([part]) & adding if key in added else set()
         after = _with_live(before or part, kept | brought)
