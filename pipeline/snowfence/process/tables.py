@@ -21,7 +21,7 @@ from snowfence.process.events import Failed, Fix, RawEvent, id_from_key
 from snowfence.process.incomplete import EnrichedRow, Identity, gather, identity
 
 _MAX_VALUE = 2000  # of an offending value, in characters; the raw record holds the rest
-_COPIED_BYTES = 1 << 20  # past this, the failures of one record share its bytes in memory
+_COPIED_BYTES = 16 << 10  # past this, the failures of one record share its bytes in memory
 _REPEATED_BYTES = 64 << 20  # and past this, the later ones have a null `raw`, and rely on the first
 
 _RAW = FAILURES.get_field_index("raw")
