@@ -17,13 +17,14 @@ from snowfence.columns.table_files import FieldPath, table_file_writer, with_fie
 from snowfence.columns.typed_sql import Converter, quoted
 from snowfence.iglu.keys import ENTITY, EVENT
 from snowfence.iglu.shapes import Kind
+from snowfence.model.runtime import release_memory
 from snowfence.model.sql import literal
 from snowfence.model.tables import EVENTS, TIME
 
 _SOURCES = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}
 JSON_COLUMNS = (*_SOURCES[ENTITY], *_SOURCES[EVENT])
 
-_GROUP_BYTES = 60 << 20  # after which a group ends
+_GROUP_BYTES = 40 << 20  # after which a group ends
 _FEW_ENTITIES = 1024  # converting this many takes about as long as starting a query
 _MOST_SEARCHES = 4  # of a text for a schema's name. More would take as long as parsing it
 _PAIR = '{"schema": "VARCHAR", "data": "JSON"}'
@@ -125,6 +126,7 @@ def load_tables(
     tables = iter(events)
 
     def next_table() -> pa.Table | None:
+        release_memory()
         group = _Group(model, keep_json)
         while group.bytes < _GROUP_BYTES and (table := next(tables, None)) is not None:
             group.add(table)

@@ -1,4 +1,4 @@
-"""Settings for a process that is Snowfence's alone. A program that calls the Python API keeps its own."""
+"""How a process manages its memory. Only one that is Snowfence's alone is tuned, and not a caller of the Python API."""
 
 import atexit
 import ctypes
@@ -45,3 +45,11 @@ def between_batches() -> None:
         # This restarts the collector's own count, so the older generations need their turns here too.
         _, young, middle = gc.get_count()
         gc.collect(2 if middle >= 10 else 1 if young >= 10 else 0)
+
+
+def release_memory() -> None:
+    """Call it when one kind of work is done. Each allocator would keep what that needed, while the next uses others."""
+    import pyarrow as pa  # not before `tune_process` has run
+
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()

@@ -14,6 +14,7 @@ from snowfence.destinations.update import Update, after_commit, bring_up_to_date
 from snowfence.lake.entries import Run
 from snowfence.lake.ledger import Lake
 from snowfence.lake.purged import again_if_purged, unless_purged
+from snowfence.model.runtime import release_memory
 from snowfence.model.settings import Settings
 from snowfence.transforms.gather import Gather, Keyed, MakeGather
 
@@ -68,6 +69,7 @@ class Turns:
 def _plan(run: Run, settings: Settings, lake: Lake, turns: Turns | None) -> Iterator[Keyed]:
     if turns:
         turns.take(run.run)
+    release_memory()
 
     def plan() -> tuple[Update, list[Share]]:
         update = plan_update(settings, lake)

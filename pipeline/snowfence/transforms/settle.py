@@ -22,6 +22,7 @@ from snowfence.ingest.plan import Plan
 from snowfence.ingest.reports import Report
 from snowfence.lake.ledger import Lake
 from snowfence.lake.purged import unless_purged
+from snowfence.model.runtime import release_memory
 from snowfence.transforms.gather import Keyed, MakeGather, keyed
 from snowfence.transforms.stages import TaskRead
 
@@ -81,6 +82,7 @@ def _without(plan: Plan, set_aside: set[int]) -> Plan:
 
 def _propose(gathered: tuple[str, Iterable[Expected | TaskRead | Report]], lake: Lake) -> Iterator[Any]:
     """Yields the work of settling the run, and under `proposals` its proposal."""
+    release_memory()
     run, messages = gathered[0], list(gathered[1])
     (plan,) = (message.plan for message in messages if isinstance(message, Expected))
     reads = [message for message in messages if isinstance(message, TaskRead)]

@@ -14,7 +14,6 @@ from multiprocessing.connection import Connection
 from shlex import quote
 from typing import NamedTuple, Protocol
 
-import pyarrow as pa
 from msgspec.structs import replace
 
 from snowfence.commands import command
@@ -35,6 +34,7 @@ from snowfence.lake.entries import Run, new_id
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.lake.sources import last_seen
 from snowfence.model.errors import Outage, SnowfenceError, UsageError
+from snowfence.model.runtime import release_memory
 from snowfence.model.settings import Settings
 
 BATCH_BYTES = 32 << 20  # of files, for each worker
@@ -81,13 +81,6 @@ def plan_batch(settings: Settings, head: Snapshot, files: Sequence[LogFile], for
 def _weight(file: LogFile) -> int:
     """An archive counts twice, since a stream that makes archives also needs memory to receive messages."""
     return file.entry.size * (2 if isinstance(file, Archive) else 1) + FILE_BYTES
-
-
-def release_memory() -> None:
-    """Arrow's allocator and the system's would keep, for each thread, what its largest batch or merge once needed."""
-    gc.collect()  # a finished graph is a cycle, and still holds its last rows
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
 
 
 class Step(NamedTuple):
@@ -170,6 +163,7 @@ class Batches:
             self.close()  # a worker may be dead, or still busy
             if not self._lake.head().run(plan.job.run):
                 raise
+        gc.collect()  # a finished graph is a cycle, and still holds its last rows
         release_memory()
 
     def _process(self, head: Snapshot, files: Sequence[LogFile]) -> tuple[Snapshot, Run | None]:

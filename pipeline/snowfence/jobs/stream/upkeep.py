@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from snowfence.destinations import configured, tables_and_topic
 from snowfence.jobs.destinations import bring_up_to_date, open_destinations
-from snowfence.jobs.stream.batches import release_memory
 from snowfence.jobs.stream.chores import Chore, Log
 from snowfence.jobs.stream.status import Status
 from snowfence.lake.entries import Run
 from snowfence.lake.ledger import Lake
 from snowfence.maintenance.upkeep import SWEEP_SECONDS, tidy
 from snowfence.model.errors import SnowfenceError
+from snowfence.model.runtime import release_memory
 from snowfence.model.settings import Settings
 
 
