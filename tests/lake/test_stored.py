@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lake.stored.story import FORGOTTEN, tell
+from tests.lake.stored.story import FORGOTTEN, IN_LATIN_1, tell
 from tests.support.logs import event_id
 from tests.support.project import Project, hit
 
@@ -91,6 +91,12 @@ def test_whoever_was_forgotten_stays_so(stored):
     could_forget = json.loads((stored.lake / "lake.json").read_text())["format"] >= 2
     stored.job("run", stored.write("later.log", [hit(14, uid=FORGOTTEN)]), code=3)  # a held run waits
     assert stored.events() == (LOADED if could_forget else [*LOADED, 14])
+
+
+def test_an_event_is_still_found_by_the_id_that_it_was_sent_with(stored):
+    has_notes = json.loads((stored.lake / "lake.json").read_text())["format"] >= 3
+    stored.lines("forget", "--user-id", IN_LATIN_1, "--yes")
+    assert stored.events() == [number for number in LOADED if number != 7 or not has_notes]
 
 
 def contents(folder):

@@ -6,6 +6,7 @@
 import sys
 import tarfile
 from pathlib import Path
+from urllib.parse import urlencode
 
 from snowfence.formats.avro import Message
 from snowfence.ingest.archive import store_archive
@@ -17,6 +18,7 @@ from tests.support.project import Project, broken, hit, item
 
 RULES = "rules:\n  - name: uncounted-visits\n    when: {app: mended}\n    remove: vid\n"
 FORGOTTEN = "erased@example.com"
+IN_LATIN_1 = "müller"
 COSTS = "Cost Centre;Paid On;Amount\n0040;03/08/2024;1.234,50\n0107;26/06/2024;8\n"
 
 
@@ -32,7 +34,9 @@ def tell(root):
 
     noise = tomcat(path="/wp-login.php", method="GET")
     run("first.log", [hit(1, 2), item(3), hit(4, day=1), broken(5, aid="mended"), broken(6), noise])
-    run("second.log.gz", [hit(1, 2), hit(7)])
+    # Format 3 was the first to note an id that is not stored as it was sent.
+    garbled = tomcat(path="/i", method="GET", query=urlencode(event(7, uid=IN_LATIN_1), encoding="latin-1"))
+    run("second.log.gz", [hit(1, 2), garbled])
     # Format 2 was the first that could forget.
     run("third.log", [tomcat(event(13, uid=FORGOTTEN))])
     project.lines("forget", "--user-id", FORGOTTEN, "--yes")
