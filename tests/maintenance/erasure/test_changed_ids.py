@@ -112,6 +112,29 @@ def test_a_servers_cookie_is_not_followed_when_the_user_ids_are_gone(empty):
     empty.assert_gone([*range(1, 13), 20])
 
 
+def setting_user_ids(project):
+    """Sets the project up so that a script takes each event's user id from its label."""
+    changing_ids(project, "Python removes it")
+    (project.root / "mine.py").write_text("def process(event):\n    event['user_id'] = event['se_label']\n")
+
+
+def test_a_servers_cookie_is_not_followed_when_a_script_sets_the_user_ids(empty):
+    setting_user_ids(empty)
+    others = [sent(bob(number, uid=None, se_la=f"user-{number}", duid="backend")) for number in range(1, 13)]
+    empty.load("a", [sent(ann(1, uid=None, se_la=ANN_ID, duid="backend")), *others])
+    assert empty.forget()["shared_cookies"] == 1
+    empty.assert_gone([*range(1, 13)])
+
+
+def test_an_export_has_no_event_to_which_a_script_gave_another_persons_id(empty):
+    setting_user_ids(empty)
+    hers = [ann(1, uid=None, se_la=ANN_ID, duid=LAPTOP), ann(2, uid=None, duid=LAPTOP)]
+    empty.load("a", [*map(sent, hers), sent(bob(1, uid=None, se_la="bob@example.com", duid=LAPTOP))])
+    empty.forget("--export", empty.root / "hers.jsonl")
+    exported = [json.loads(line)["event_id"] for line in (empty.root / "hers.jsonl").read_text().splitlines()]
+    assert sorted(exported) == [event["eid"] for event in hers]
+
+
 def latin_1_body(*events):
     return json.dumps(json.loads(payload(events)), ensure_ascii=False).encode("latin-1")
 

@@ -90,7 +90,8 @@ class Erasure:
         """Yields all that is held about the people."""
         search = self._search
         screen = Screen(search.people, Router(self._settings.adapters).adapt, search.keys, search.sent)
-        yield from held_rows(self._head, screen, search.found)
+        doubtful = search.doubtful  # nobody may be handed what could be another person's
+        yield from (row for row in held_rows(self._head, screen, search.found) if row["event_key"] not in doubtful)
         yield from self._other_rows(search.people)
 
     def carry_out(self) -> Receipt:

@@ -79,6 +79,11 @@ class Search:
         return records_in(self.found)
 
     @property
+    def doubtful(self) -> set[str]:
+        """Returns the keys of events that were sent as theirs, but are stored under a user id that was not named."""
+        return {key for result in self.results.values() for key in result.doubtful}
+
+    @property
     def schemas(self) -> set[int]:
         """Returns the digests of the schemas that other people's failures name."""
         return {schema for result in self.results.values() for schema in result.found.schemas}

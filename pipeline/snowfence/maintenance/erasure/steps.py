@@ -79,6 +79,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     crowds: dict[str, dict[int, set[int]]] = {}  # by kind of id and by listed cookie, the digests of others on it
     spared: list[int] = []  # rows of other signed-in people that have a listed cookie
     anonymous: list[str] = []  # the keys of found events that have no user id
+    doubtful: list[str] = []  # those of them to which a rule or a script gave what may be another person's user id
     rewrite: Rewrite | None = None
     sent: dict[str, SentIds] | None = None  # as in Step. It is None if none of a file's fixes concerns an id
     changes_ids: bool = False  # whether a rule has changed any
@@ -198,7 +199,8 @@ class Worker:
             for table, rows in zip(tables, listed, strict=True):
                 theirs[covered_rows(self._people, table, rows)] = True
             result.found.add(group, theirs, start)
-            self._note_others(result, tables[-1].take(listed[-1]), start + listed[-1], theirs[listed[-1]])
+            rows = listed[-1]
+            self._note_others(result, tables[-1].take(rows), group[USER].take(rows), start + rows, theirs[rows])
             start += len(group)
         return result
 
@@ -216,17 +218,24 @@ class Worker:
         found.shares_records = bool(changed)
         return found
 
-    def _note_others(self, result: Result, events: pa.Table, rows: np.ndarray, theirs: np.ndarray) -> None:
-        """Notes who else uses the listed cookies, given the events that have a listed id."""
-        sharing = set[tuple[str, str | None, str | None]]()
-        each = zip(rows.tolist(), theirs.tolist(), events["event_key"].to_pylist(), *ids_in(events), strict=True)
-        for row, is_theirs, key, user, domain, network in each:
+    def _note_others(
+        self, result: Result, events: pa.Table, stored_users: pa.ChunkedArray, rows: np.ndarray, theirs: np.ndarray
+    ) -> None:
+        """Notes who else uses the listed cookies, given the events that have a listed id, as they were sent."""
+        sharing, keys = set[tuple[str, str | None, str | None]](), events["event_key"].to_pylist()
+        distinct = stored_users.unique().to_pylist()
+        own = {user for kind in ID_COLUMNS for user in self._people.find(kind, distinct)}  # a cookie may stand in
+        each = zip(rows.tolist(), theirs.tolist(), keys, stored_users.to_pylist(), *ids_in(events), strict=True)
+        for row, is_theirs, key, stored_user, user, domain, network in each:
             if self._people.is_id(user) and not is_theirs:
                 result.spared.append(row)
                 sharing.update([(USER, user, domain), (USER, user, network)])
             elif not self._people.is_id(user) and is_theirs:
                 result.anonymous.append(key)
                 sharing.add(("domain_userid", domain, network))
+                if self._people.is_id(stored_user) and stored_user not in own:
+                    result.doubtful.append(key)
+                    sharing.update([(USER, stored_user, domain), (USER, stored_user, network)])
         pairs = [(kind, other, cookie) for kind, other, cookie in sharing if other and cookie]
         members = self._people.digests(other for _, other, _ in pairs).tolist()
         cookies = self._people.digests(cookie for _, _, cookie in pairs).tolist()
