@@ -34,7 +34,6 @@ DIGESTED = "\0"
 _DIGESTED = re.compile(f"{DIGESTED}([0-9a-f]{{16}})([0-9a-f]{{8}})")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _CONTROL_BYTES = bytes([*range(0x20), 0x7F])
-_BITS_AN_ENTRY, _MOST_BITS = 256, 1 << 30  # of the bitmap of hints
 
 Pseudonyms = Mapping[str, Callable[[str], str]]
 """For each id column that is pseudonymised, what a value becomes there."""
@@ -138,21 +137,17 @@ class People:
         return self._by_kind[kind][1] if self.has(kind) else self.entries[:0]
 
     @cached_property
-    def _bitmap(self) -> np.ndarray:
-        """Has a bit set for the hint of each entry."""
-        bitmap = np.zeros(min(max(len(self.entries), 1024) * _BITS_AN_ENTRY, _MOST_BITS) // 8, np.uint8)
-        hints = self.entries["hint"]
-        places, bits = (hints >> 3) % len(bitmap), hints & 7
-        for bit in range(8):
-            bitmap[places[bits == bit]] |= 1 << bit
-        return bitmap
+    def _sorted_hints(self) -> np.ndarray:
+        return np.sort(self.entries["hint"])
 
-    def _has_bits(self, hints: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(self._bitmap[(hints >> 3) % len(self._bitmap)] >> (hints & 7) & 1)
+    def _listed_hints(self, hints: np.ndarray) -> np.ndarray:
+        """Returns the places of the hints that some entry has."""
+        listed = self._sorted_hints
+        return np.flatnonzero(listed.take(listed.searchsorted(hints), mode="clip") == hints) if len(listed) else listed
 
     def _likely(self, values: Sequence[str]) -> list[int]:
-        """Returns the places of the values that are on the list, and of a few in a thousand that are not."""
-        return self._has_bits(self._hints(values)).tolist()
+        """Returns the places of the values that are on the list, and of very few that are not."""
+        return self._listed_hints(self._hints(values)).tolist()
 
     def _forms(self, values: list[str]) -> list[list[str]]:
         return [values, *(list(map(hide, values)) for hide in set(self.pseudonyms.values()))]
@@ -164,8 +159,7 @@ class People:
 
     def matches_any(self, hints: np.ndarray) -> bool:
         """Returns False only if no entry matches any of the values that have these hints."""
-        likely = hints[self._has_bits(hints)]
-        return bool(len(likely) and np.isin(likely, self.entries["hint"]).any())
+        return len(self._listed_hints(hints)) > 0
 
     def may_have(self, values: Sequence[str]) -> Sequence[int]:
         """Returns the places of the values that an entry of any kind may match. It leaves out nearly all others."""
