@@ -27,7 +27,7 @@ _SUBSCRIPTION_SCHEMAS = ("PubsubMessage", "PubsubMessageWithMetadata")
 _MAX_HEADER_BYTES = MIB
 _YEAR_10000 = 253_402_300_800_000
 # fastavro has no error of its own for damage: it raises whatever the bytes lead it to.
-_DAMAGE = (
+_DAMAGE: tuple[Any, ...] = (
     *(ValueError, EOFError, LookupError, TypeError, AttributeError, OverflowError, MemoryError, RecursionError),
     *(SchemaParseException, zlib_ng.error),
 )
