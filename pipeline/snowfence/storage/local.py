@@ -59,7 +59,7 @@ class _Prefix(io.RawIOBase):
         return count
 
     def version(self) -> str:
-        """Reads whatever has not been read in order yet."""
+        """Returns the size and the digest of the bytes. It first reads those that have not been digested yet."""
         self.seek(self._digested)
         buffer = bytearray(min(self._size - self._digested, _CHUNK))
         while self.readinto(buffer):

@@ -1,6 +1,6 @@
 """One event, from its line in a log to its rows in the lake and in BigQuery.
 
-Arrow reads the few files that their filters do not rule out. Only to start DuckDB would take longer.
+Arrow reads the few files that their filters do not rule out. That takes less time than starting DuckDB would.
 """
 
 import base64

@@ -221,10 +221,19 @@ class Worker:
     def _note_others(
         self, result: Result, events: pa.Table, stored_users: pa.ChunkedArray, rows: np.ndarray, theirs: np.ndarray
     ) -> None:
-        """Notes who else uses the listed cookies, given the events that have a listed id, as they were sent."""
-        sharing, keys = set[tuple[str, str | None, str | None]](), events["event_key"].to_pylist()
-        distinct = stored_users.unique().to_pylist()
-        own = {user for kind in ID_COLUMNS for user in self._people.find(kind, distinct)}  # a cookie may stand in
+        """Notes who else uses the listed cookies.
+
+        Args:
+            result: Gets the notes.
+            events: Those that have a listed id, with their ids as they were sent.
+            stored_users: The user id that each has in the lake, which a rule or a script may have set.
+            rows: The number of each in its file.
+            theirs: Whether each is to be erased.
+        """
+        sharing = set[tuple[str, str | None, str | None]]()
+        keys, distinct = events["event_key"].to_pylist(), stored_users.unique().to_pylist()
+        # A script may give an anonymous event its own cookie as a user id, so any kind of listed id counts.
+        listed_users = {user for kind in ID_COLUMNS for user in self._people.find(kind, distinct)}
         each = zip(rows.tolist(), theirs.tolist(), keys, stored_users.to_pylist(), *ids_in(events), strict=True)
         for row, is_theirs, key, stored_user, user, domain, network in each:
             if self._people.is_id(user) and not is_theirs:
@@ -233,7 +242,7 @@ class Worker:
             elif not self._people.is_id(user) and is_theirs:
                 result.anonymous.append(key)
                 sharing.add(("domain_userid", domain, network))
-                if self._people.is_id(stored_user) and stored_user not in own:
+                if self._people.is_id(stored_user) and stored_user not in listed_users:
                     result.doubtful.append(key)
                     sharing.update([(USER, stored_user, domain), (USER, stored_user, network)])
         pairs = [(kind, other, cookie) for kind, other, cookie in sharing if other and cookie]
