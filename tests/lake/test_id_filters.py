@@ -1,7 +1,9 @@
 """A part's filter never rules out a value that the part holds, and rules out nearly all others."""
 
 import uuid
+from itertools import pairwise
 from random import Random
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +11,7 @@ import pytest
 
 from snowfence.lake.checksums import BLOCK_BYTES, CheckedFile, Unreadable
 from snowfence.lake.id_filters import IdSearch, verify_filter
-from snowfence.lake.rows import read_columns
+from snowfence.lake.rows import read_columns, rows_equal_to
 from snowfence.lake.writing import parquet_writer, write_parquet
 from snowfence.storage import open_store
 
@@ -30,25 +32,51 @@ def store(tmp_path):
     return open_store(str(tmp_path))
 
 
-@pytest.mark.parametrize("make_id", IDS.values(), ids=IDS)
-def test_a_filter_keeps_what_its_file_holds_and_little_else(store, make_id):
-    table = rows(range(400), make_id)
+def write_groups(store, table, bounds):
     with store.writer("a") as file, parquet_writer(file, table.schema) as writer:
-        for start, stop in [(0, 1), (1, 1), (1, 150), (150, 400)]:
+        for start, stop in pairwise(bounds):
             writer.write_table(table[start:stop])
+    return part_of(table)
 
-    def kept(table):
-        values = [value for column in table.columns for value in column.drop_null().to_pylist()]
-        return sum(IdSearch(store, value).may_be_in("a") for value in values) / len(values)
 
+def part_of(table):
+    return SimpleNamespace(file="a", rows=len(table))
+
+
+@pytest.mark.parametrize("make_id", IDS.values(), ids=IDS)
+def test_a_filter_keeps_the_rows_that_hold_a_value_and_little_else(store, make_id, monkeypatch):
+    monkeypatch.setattr("snowfence.lake.id_filters._LEAST_ROWS", 100)
+    table = rows(range(400), make_id)
+    part = write_groups(store, table, [0, 1, 1, 150, 200, 300, 400])
+    stretches = [range(150), range(150, 300), range(300, 400)]  # small groups share one
+
+    def searches(table):
+        values = [(number, value) for column in table.columns for number, value in enumerate(column.to_pylist())]
+        return [(number, IdSearch(store, value).likely_rows(part)) for number, value in values if value]
+
+    held, absent = searches(table), searches(rows(range(400, 800), make_id))
     assert pq.read_table(store.uri("a")).equals(table)
-    assert kept(table) == 1
-    assert kept(rows(range(400, 800), make_id)) < 0.02
+    assert all(any(number in stretch and stretch in likely for stretch in stretches) for number, likely in held)
+    assert sum(len(likely) - 1 for _, likely in held) < 0.02 * 2 * len(held)
+    assert sum(len(likely) for _, likely in absent) < 0.02 * 3 * len(absent)
+
+
+def test_a_search_finds_every_row_with_an_id_in_whichever_groups_they_lie(store):
+    sharing = [1, 4999, 5001, 5020, 19_998]
+    table = rows(range(20_000), lambda number: "shared" if number in sharing else str(number))
+    part = write_groups(store, table, [0, 5000, 5010, 10_000, 15_000, 20_000])
+
+    def found(among):
+        return list(rows_equal_to(store, part, "event_id", "shared", among, ["event_key"]))
+
+    expected = [(number, {"event_key": f"{number:032x}"}) for number in sharing]
+    assert found(IdSearch(store, "shared").likely_rows(part)) == expected
+    assert found([range(5000, 10_000)]) == expected[2:4]
 
 
 def test_a_file_of_format_1_may_hold_anything(store):
-    pq.write_table(rows(range(3)), store.uri("a"))
-    assert IdSearch(store, "absent").may_be_in("a")
+    pq.write_table(table := rows(range(3)), store.uri("a"))
+    assert IdSearch(store, "absent").likely_rows(part_of(table)) == [range(3)]
     verify_filter(store, "a")
 
 
@@ -63,4 +91,4 @@ def test_a_damaged_filter_is_refused(store):
     with pytest.raises(Unreadable):
         verify_filter(store, "a")
     with pytest.raises(Unreadable):
-        assert all(IdSearch(store, key).may_be_in("a") for key in table["event_key"][:100].to_pylist())
+        assert all(IdSearch(store, key).likely_rows(part_of(table)) for key in table["event_key"][:100].to_pylist())

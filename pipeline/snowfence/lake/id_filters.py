@@ -1,27 +1,36 @@
-"""A Bloom filter of the event ids and event keys in each part, by which `trace` rules out nearly every file.
+"""A Bloom filter of the event ids and event keys in each part, by which `trace` rules out nearly every row.
 
-Parquet's own filters belong to row groups and are found through the footer, and parsing that costs nearly as much
-as reading the ids. This one covers the whole file and ends its sealed data, so the checksums cover it too. All the
-bits of one value lie in one 64-bit word, and a search reads only that word.
+Parquet's own filters are found through the footer, and parsing that costs nearly as much as reading the ids. This one
+ends the file's sealed data, so the checksums cover it too.
+
+A file's rows are cut into stretches, which begin where a row group does. All the bits of one value lie in one 64-bit
+word: the word at the value's place for the first stretch, the next word for the second, and so on. So one short read
+tells which stretches may hold a value.
+
+The filter is stored as its words, and then the first row of each stretch but the first, if there are any. Each of
+those two lists ends with its length and a magic.
 """
 
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from snowfence.lake.anchors import id_hashes
 from snowfence.lake.checksums import CheckedFile, SealedWriter, naming_file
+from snowfence.lake.entries import Part
 from snowfence.storage import Store
 
 _COLUMNS = ("event_id", "event_key")
 _WORD = np.dtype("<u8")
-_VALUES_PER_WORD, _BITS_PER_VALUE = 4, 5  # so about one file in 200 is searched in vain
-_MAGIC = b"SNOWFIND"
-_END = struct.Struct("<Q8s")  # the number of words, and the magic
+_VALUES_PER_WORD, _BITS_PER_VALUE = 4, 5  # so about one stretch in 200 is searched in vain
+_LEAST_ROWS = 4096  # in a stretch. With many small ones, nearly every file would be opened in vain
+_WORDS_MAGIC, _STARTS_MAGIC = b"SNOWFIND", b"SNOWROWS"
+_END = struct.Struct("<Q8s")  # the length of a list, and its magic
 
 
 def _digests(values: pa.ChunkedArray) -> np.ndarray:
@@ -41,54 +50,84 @@ def _bits(digests: np.ndarray) -> np.ndarray:
     return bits
 
 
+def _stored_list(numbers: np.ndarray, magic: bytes) -> bytes:
+    return numbers.tobytes() + _END.pack(len(numbers), magic) if len(numbers) else b""
+
+
 class FilteredWriter(SealedWriter):
     """Writes a part, and ends its data with the filter."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        self._digests: list[np.ndarray] = []
+        self._digests: list[tuple[int, np.ndarray]] = []  # each with the number of its stretch
+        self._starts, self._rows = [0], 0
         super().__init__(*args, **options)
 
     def write_table(self, table: pa.Table, row_group_size: int | None = None) -> None:
         super().write_table(table, row_group_size)
-        self._digests += [_digests(table[name].drop_null()) for name in _COLUMNS if name in table.column_names]
+        if self._rows - self._starts[-1] >= _LEAST_ROWS:
+            self._starts.append(self._rows)
+        self._rows += len(table)
+        columns = (table[name].drop_null() for name in _COLUMNS if name in table.column_names)
+        self._digests += [(len(self._starts) - 1, _digests(column)) for column in columns]
 
     def appendix(self) -> bytes:
-        words = np.zeros(sum(map(len, self._digests)) // _VALUES_PER_WORD + 1, _WORD)
-        for digests in self._digests:
-            np.bitwise_or.at(words, _places(digests, len(words)), _bits(digests))
-        return words.tobytes() + _END.pack(len(words), _MAGIC)
+        later_starts = np.array(self._starts[1:], _WORD)
+        places = sum(len(digests) for _, digests in self._digests) // _VALUES_PER_WORD + 1
+        words = np.zeros(places + len(later_starts), _WORD)
+        for stretch, digests in self._digests:
+            np.bitwise_or.at(words[stretch:], _places(digests, places), _bits(digests))
+        return _stored_list(words, _WORDS_MAGIC) + _stored_list(later_starts, _STARTS_MAGIC)
+
+
+class _StoredList(NamedTuple):
+    file: CheckedFile
+    offset: int
+    length: int
+
+    @classmethod
+    def ending_at(cls, file: CheckedFile, end: int, magic: bytes) -> "_StoredList":
+        """Returns the list that ends at an offset with this magic, or an empty list if none does."""
+        if end >= _END.size:
+            file.seek(end - _END.size)
+            length, found = _END.unpack(file.read(_END.size))
+            if found == magic:
+                return cls(file, end - _END.size - length * _WORD.itemsize, length)
+        return cls(file, end, 0)
+
+    def read(self, first: int, count: int) -> tuple[int, ...]:
+        self.file.seek(self.offset + first * _WORD.itemsize)
+        return struct.unpack(f"<{count}Q", self.file.read(count * _WORD.itemsize)) if count else ()
 
 
 @contextmanager
-def _at_filter(store: Store, name: str) -> Iterator[tuple[CheckedFile, int]]:
-    """Yields a file that is placed at the start of its filter, and the number of words, or 0 if it has none."""
-    with naming_file(store.uri(name)), store.open(name) as stored:
-        file, words = CheckedFile(stored, store.uri(name), check_pages=False), 0
-        if file.sealed_bytes >= _END.size:
-            end = file.seek(file.sealed_bytes - _END.size)
-            count, magic = _END.unpack(file.read(_END.size))
-            words = count if magic == _MAGIC else 0
-            file.seek(end - words * _WORD.itemsize)
-        yield file, words
+def _open_filter(store: Store, name: str) -> Iterator[tuple[_StoredList, list[int]]]:
+    """Yields a file's words, of which it may have none, and the first row of each stretch."""
+    uri = store.uri(name)
+    with naming_file(uri), store.open(name) as stored:
+        file = CheckedFile(stored, uri, check_pages=False)
+        later = _StoredList.ending_at(file, file.sealed_bytes, _STARTS_MAGIC)
+        starts = [0, *later.read(0, later.length)]
+        yield _StoredList.ending_at(file, later.offset, _WORDS_MAGIC), starts
 
 
 def verify_filter(store: Store, name: str) -> None:
     """Raises `Unreadable` if a file's filter is damaged."""
-    with _at_filter(store, name) as (file, words):
-        file.read(words * _WORD.itemsize)
+    with _open_filter(store, name) as (words, _):
+        words.read(0, words.length)
 
 
 class IdSearch:
     """Asks files about one event id or event key."""
 
     def __init__(self, store: Store, value: str) -> None:
-        self._store, self._digest = store, _digests(pa.chunked_array([[value]]))
-        self._bits = int(_bits(self._digest)[0])
+        digests = _digests(pa.chunked_array([pa.array([value], pa.string())]))
+        self._store, self._digest, self._bits = store, digests, int(_bits(digests)[0])
 
-    def may_be_in(self, name: str) -> bool:
-        """Returns False only if no row of the file has the value. A file of format 1 has no filter, and may hold it."""
-        with _at_filter(self._store, name) as (file, words):
-            if not words:
-                return True
-            file.seek(file.tell() + int(_places(self._digest, words)[0]) * _WORD.itemsize)
-            return int.from_bytes(file.read(_WORD.itemsize), "little") & self._bits == self._bits
+    def likely_rows(self, part: Part) -> list[range]:
+        """Returns the stretches outside which no row has the value. A file of format 1 has no filter to narrow them."""
+        with _open_filter(self._store, part.file) as (words, starts):
+            if not words.length:
+                return [range(part.rows)]
+            place = int(_places(self._digest, words.length - len(starts) + 1)[0])
+            stretches = zip(pairwise([*starts, part.rows]), words.read(place, len(starts)), strict=True)
+            return [range(*bounds) for bounds, word in stretches if word & self._bits == self._bits]

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from snowfence.lake.checksums import BLOCK_BYTES, CheckedFile, naming_file
@@ -23,6 +24,7 @@ REASONS = ("", "duplicate", "closed", "replaced")
 SHOWN, DUPLICATE, CLOSED, REPLACED = range(4)
 
 _SLICE_COLUMNS = ("run_id", "source")
+_SEARCH_ROWS = 2048  # decoded at once, on the way to a row
 
 
 def _leaf_names(file: pq.ParquetFile) -> list[str]:
@@ -157,12 +159,41 @@ def stream_numbered(
     """Yields the rows that have the sorted `numbers`. It reads `size` rows at a time, and not whole row groups."""
     with open_parquet(store, part.file) as file:
         for group, rows in _rows_by_group(file, numbers).items():
-            batches = file.iter_batches(size, [group], columns, use_threads=False)
-            for start, batch in zip(range(0, rows[-1] + 1, size), batches, strict=False):
-                wanted = rows[(start <= rows) & (rows < start + size)] - start
-                if len(wanted):
-                    # With `pa.table`, any one column would keep them all in memory.
-                    yield pa.Table.from_batches([batch if len(wanted) == len(batch) else batch.take(wanted)])
+            yield from _stream_group(file, group, columns, rows, size)
+
+
+def _stream_group(
+    file: pq.ParquetFile, group: int, columns: Sequence[str], rows: np.ndarray, size: int
+) -> Iterator[pa.Table]:
+    """Yields the rows at some sorted places in a row group, and decodes no batch after the last of them."""
+    batches = file.iter_batches(size, [group], columns, use_threads=False)
+    for start, batch in zip(range(0, rows[-1] + 1, size), batches, strict=False):
+        wanted = rows[(start <= rows) & (rows < start + size)] - start
+        if len(wanted):
+            # With `pa.table`, any one column would keep them all in memory.
+            yield pa.Table.from_batches([batch if len(wanted) == len(batch) else batch.take(wanted)])
+
+
+def rows_equal_to(
+    store: Store, part: Part, column: str, value: str, among: Sequence[range], columns: Sequence[str]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields the number and the `columns` of each row, hidden or not, in which `column` has a value.
+
+    Only the row groups that meet the row numbers `among` are searched.
+    """
+    with _open(store, part.file) as opened:
+        starts = _group_starts(opened.file).tolist()
+        groups = [
+            group
+            for group, (start, stop) in enumerate(pairwise(starts))
+            if any(start < rows.stop and rows.start < stop for rows in among)
+        ]
+        for group, searched in zip(groups, opened.each_group(groups, [column]), strict=True):
+            places = pc.indices_nonzero(pc.equal(searched[column], pa.scalar(value, pa.string()))).to_numpy()
+            if len(places):
+                tables = _stream_group(opened.file, group, columns, places.astype(np.int64), _SEARCH_ROWS)
+                rows = (row for table in tables for row in table.to_pylist())
+                yield from zip((starts[group] + place for place in places.tolist()), rows, strict=True)
 
 
 def _rows_by_group(file: pq.ParquetFile, numbers: np.ndarray) -> dict[int, np.ndarray]:

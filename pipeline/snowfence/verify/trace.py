@@ -1,19 +1,16 @@
 """One event, from its line in a log to its rows in the lake and in BigQuery.
 
-Arrow reads the few files that their filters do not rule out. That takes less time than starting DuckDB would.
+Arrow reads the few row groups that the filters do not rule out. That takes less time than starting DuckDB would.
 """
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
-import pyarrow.compute as pc
 import xxhash
 from msgspec.structs import replace
 
@@ -30,7 +27,7 @@ from snowfence.lake.keys import proposal_key
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.pinned_names import PublicPaths
 from snowfence.lake.pins import CONFIGURATION
-from snowfence.lake.rows import REASONS, read_columns, read_mask, stream_numbered
+from snowfence.lake.rows import REASONS, read_mask, rows_equal_to
 from snowfence.lake.sources import load_log
 from snowfence.model.days import ALL_TIME, Window
 from snowfence.model.errors import SnowfenceError
@@ -39,7 +36,6 @@ from snowfence.model.records import Record
 from snowfence.model.redaction import hide, redact_record
 from snowfence.model.settings import Settings
 from snowfence.process.parse import split
-from snowfence.storage import Store
 from snowfence.triage.samples import Line, decode_record, kept_record
 
 MOST_KEYS = 100  # a broken tracker can give thousands of events one id
@@ -52,7 +48,6 @@ _COLUMNS = {
     "events": (*_SHARED, *_ENVELOPES),
     "failures": (*_SHARED, "outcome", "stage", "cause", "problems", "raw", "format", "timed"),
 }
-_BATCH_ROWS = 2048  # decoded at once, on the way to a row
 
 
 class Step(msgspec.Struct):
@@ -119,21 +114,13 @@ def _unlisted_parts(snapshot: Snapshot, window: Window, *, published: bool) -> l
     return parts
 
 
-def _as_outcome(kind: str, row: Row) -> Row:
+def _as_outcome(row: Row) -> Row:
     """Returns an event's row in the shape of a failure's, and either with the schemas that it names."""
-    if kind == "failures":
+    if row["part"].kind == "failures":
         return row | {"schemas": [problem["schema"] for problem in row["problems"]]}
     envelopes = (msgspec.json.decode(row[name]) for name in _ENVELOPES if row[name])
     schemas = [entity["schema"] for envelope in envelopes for entity in entities_in(envelope)]
     return row | {"outcome": "event", "stage": WRITE, "cause": None, "problems": [], "raw": None, "schemas": schemas}
-
-
-def _rows_with(store: Store, part: Part, columns: Sequence[str], column: str, value: str) -> list[Row]:
-    """Returns the part's rows in which `column` has this value, each with its `file` and its `number` there."""
-    numbers = np.flatnonzero(pc.equal(read_columns(store, part.file, [column])[column], value).fill_null(False))
-    tables = stream_numbered(store, part, columns, numbers, _BATCH_ROWS) if len(numbers) else ()
-    rows = (row for table in tables for row in table.to_pylist())
-    return [row | {"file": part.file, "number": number} for row, number in zip(rows, numbers, strict=True)]
 
 
 def _stages(row: Row) -> dict[str, str]:
@@ -183,24 +170,33 @@ class Tracer:
         self._listed = {part.file: part for part in snapshot.parts(window=window)}
         self._adapt, self._paths = Router(settings.adapters).adapt, PublicPaths(snapshot.lake)
 
-    def _select(self, parts: Sequence[Part], kind: str, columns: Sequence[str], column: str, value: str) -> list[Row]:
-        """Returns the rows, hidden or not, in which `column` has this value."""
-        files = {part.file: part for part in parts if part.kind == kind}
-        likely = list(compress(files.values(), self._store.each(IdSearch(self._store, value).may_be_in, files)))
-        found = self._store.each(lambda part: _rows_with(self._store, part, columns, column, value), likely)
-        return [row for rows in found for row in rows]
+    def _select(
+        self, parts: Sequence[Part], columns: Mapping[str, Sequence[str]], column: str, value: str
+    ) -> list[Row]:
+        """Returns the rows, hidden or not, in which `column` has this value, each with its `part` and `number` there.
+
+        `columns` says which kinds of part to search, and what to read from each.
+        """
+        search = IdSearch(self._store, value)
+
+        def rows_in(part: Part) -> list[Row]:
+            likely = search.likely_rows(part)
+            found = rows_equal_to(self._store, part, column, value, likely, columns[part.kind]) if likely else ()
+            return [row | {"part": part, "number": number} for number, row in found]
+
+        files = {part.file: part for part in parts if part.kind in columns}
+        return [row for rows in self._store.each(rows_in, files.values()) for row in rows]
 
     def keys(self, wanted: str) -> list[tuple[str, str]]:
         """Returns the day and key of each event with this event id or event key, in order."""
         column = "event_key" if len(wanted) == 32 else "event_id"
         parts = [*self._listed.values(), *_unlisted_parts(self._snapshot, self._window, published=False)]
-        columns = ("event_key", "collector_tstamp")
-        hits = (row for kind in _COLUMNS for row in self._select(parts, kind, columns, column, wanted))
-        days = {row["event_key"]: row["collector_tstamp"].date().isoformat() for row in hits}
+        hits = self._select(parts, dict.fromkeys(_COLUMNS, ("event_key",)), column, wanted)
+        days = {row["event_key"]: row["part"].day for row in hits}
         return sorted((day, key) for key, day in days.items())
 
     def _state(self, row: Row) -> str:
-        part, run = self._listed.get(row["file"]), self._snapshot.run(row["run_id"])
+        part, run = self._listed.get(row["part"].file), self._snapshot.run(row["run_id"])
         state = (REASONS[read_mask(self._store, part)[row["number"]]] or "live") if part else "replaced"
         return run.status if run and run.status != "published" and state == "replaced" else state
 
@@ -233,14 +229,10 @@ class Tracer:
     def _history(self, day: str, key: str) -> list[tuple[Step, Row]]:
         parts = [part for part in self._listed.values() if part.day == day]
         parts += _unlisted_parts(self._snapshot, Window(day, day), published=True)
-        fixes = self._select(parts, "fixes", (*ATTACHED_BY, *_FIX_FIELDS), "event_key", key)
-        found = [
-            _as_outcome(kind, row)
-            for kind, columns in _COLUMNS.items()
-            for row in self._select(parts, kind, columns, "event_key", key)
-        ]
+        fixes = self._select(parts, {"fixes": (*ATTACHED_BY, *_FIX_FIELDS)}, "event_key", key)
+        found = [_as_outcome(row) for row in self._select(parts, _COLUMNS, "event_key", key)]
         # Compaction leaves a row in two files, of which the lake's own must speak last.
-        found.sort(key=lambda row: row["file"] in self._listed)
+        found.sort(key=lambda row: row["part"].file in self._listed)
         rows = {(row["run_id"], row["source"], row["record"]): row for row in found}
         history = [(self._step(row, fixes), row) for _, row in sorted(rows.items())]
         _first_copy_as_original(self._snapshot, [step for step, _ in history])
