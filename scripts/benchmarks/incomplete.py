@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
 
@@ -37,11 +38,9 @@ TURNS = 3
 MOST_BATCHES = 20  # they are all held in memory
 
 
-def first_batches(folder: Path, job: Job) -> Iterator[Batch]:
+def batches_of(folder: Path, job: Job) -> Iterator[Batch]:
     logs = tuple(pin_log(file, None) for file in list_logs([str(folder / "logs")]))
-    batches = (item for item in read_task(None, job, Task(0, logs), lambda done: None) if isinstance(item, Batch))
-    for _, batch in zip(range(MOST_BATCHES), batches, strict=False):
-        yield batch
+    return (item for item in read_task(None, job, Task(0, logs), lambda done: None) if isinstance(item, Batch))
 
 
 def _turn(processor: Processor, batches: list, job: Job, wanted: bool) -> tuple[list[float], int]:
@@ -70,7 +69,7 @@ def incomplete(args: argparse.Namespace) -> None:
         pass
     settings = Settings(schemas=(str(KIT.parent / "data" / "iglu-central"),))
     processor = build_processor(settings, job, None, find_in_table)
-    batches = [processor.parse(batch.items)[0] for batch in first_batches(folder, job)]
+    batches = [processor.parse(batch.items)[0] for batch in islice(batches_of(folder, job), MOST_BATCHES)]
     invalid = sum(len(processor.validate(parsed)[1]) for parsed in batches)
     turns: dict[bool, list[list[float]]] = defaultdict(list)
     for wanted in (True, False) * TURNS:
