@@ -153,6 +153,25 @@ def test_copies_end_up_as_their_originals_do():
     assert entities(event, "contexts") == [{"email": digest(EMAIL), "id": None, "other": 12345678}]
 
 
+def test_each_event_of_a_batch_loses_only_its_own_copies():
+    def data(own, hide):
+        return [
+            {"a": hide(own)},
+            {"a": "user-0", "b": hide(own), "c": hide(own)},
+            None,
+            {"a": hide(own), "b": f"of {hide(own)}"},
+            {f"a{number}": hide(own) for number in range(40)},
+            {"a": f"{own}0", "b": hide(own)},
+            {"a": hide(own)},
+        ]
+
+    ids = [f"user-{number}" for number in range(1, 8)]
+    sent = [{"uid": own, "duid": own} | (user(d) if (d := data(own, str)[at]) else {}) for at, own in enumerate(ids)]
+    events = run([pii("user_id", "domain_userid")], *sent).events
+    found = [event["contexts"] and entities(event, "contexts")[0] for event in events]
+    assert found == [data(own, digest)[at] for at, own in enumerate(ids)]
+
+
 def test_short_values_and_labels_are_not_copies():
     event = one([pii("user_id", "se_category")], {"uid": "42", "se_ca": "checkout", "aid": "checkout", "page": "42"})
     assert (event["app_id"], event["page_title"]) == ("checkout", "42")

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from operator import eq
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 import msgspec
@@ -11,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowfence.enrich.batch import NO_TEXT, Events
-from snowfence.enrich.values import CACHE_SIZE, entities_in, joined
+from snowfence.enrich.batch import Events, byte_lengths, per_value
+from snowfence.enrich.spans import Spans
+from snowfence.enrich.values import CACHE_SIZE, entities_in, joined, replace_rows
 from snowfence.model.fields import BY_COLUMN, FIELDS, Kind
 
 Hidden = defaultdict[int, dict[str, str]]
@@ -29,10 +31,13 @@ SEARCHED = tuple(
     if field.kind is Kind.JSON or (field.kind in (Kind.TEXT, Kind.UUID) and _FREE_TEXT.match(field.column))
 )
 
+_HIDDEN = pa.schema([("row", pa.int64()), ("value", pa.string()), ("stand_in", pa.string())])
+
 _SHORTEST = 5  # a shorter value turns up by chance
 _UNMISTAKABLE = 20  # a value this long is a copy even in the middle of a word
 _PLAIN = re.compile(rb"[a-z0-9._-]+")  # what no escaping changes
-_SIMPLE = re.compile(rf"(?!{DATE.pattern}\Z)[\w.@+-]+")
+_UNESCAPED = r"^[\w.@+-]+$"  # such a value and its stand-in stand in JSON as they are
+_MOST_PROPERTIES = 16  # an event that repeats a value more often is parsed, which is then as quick
 _DECLARABLE = re.compile(r"[A-Za-z_$]\w*|[^@\d]*")
 _ABSENT = b"A"  # in no lower-case text
 # What would make a match a part of something longer: on its left, then on its right.
@@ -40,19 +45,12 @@ _JOINED = re.compile(rb"(?<!%[0-9a-f])(?<!%25[0-9a-f])[a-z0-9]\Z"), re.compile(r
 _JOINED_WORD = re.compile(_JOINED[0].pattern + rb"|[a-z0-9][._-]\Z"), re.compile(rb"[._-]?[a-z0-9]")
 
 
-@lru_cache(CACHE_SIZE)
 def _anchor(value: str) -> bytes:
     """Returns lower-case text that every spelling of the value contains."""
     if len(value) < _SHORTEST:
         return _ABSENT
     lower = value.encode().lower()
     return lower if _PLAIN.fullmatch(lower) else max(_PLAIN.findall(lower), key=len, default=b"")
-
-
-@lru_cache(CACHE_SIZE)
-def _is_simple(value: str) -> bool:
-    """Returns whether it and its stand-in need no escape in JSON, and any property that holds it can hold a digest."""
-    return _SIMPLE.fullmatch(value) is not None
 
 
 @lru_cache(CACHE_SIZE)
@@ -115,102 +113,98 @@ def _in_data(value: Any, hidden: dict[str, str]) -> Any:
     return None if isinstance(value, int) and str(value) in hidden else value
 
 
-def _in_text(limit: int, data: bytes, hidden: dict[str, str]) -> bytes:
-    text = data.decode()
+def _in_text(limit: int, text: str, hidden: dict[str, str]) -> str:
     new = replace_copies(text, hidden)
     fits = len(new.encode("utf-16-le")) // 2 <= limit
-    return (new if fits else replace_copies(text, hidden, blank=True)).encode()
+    return new if fits else replace_copies(text, hidden, blank=True)
 
 
-def _in_whole_values(text: bytes, lower: bytes, hidden: dict[str, str]) -> bytes | None:
-    """The usual copy is a property's whole value, which needs no parsing. Returns None if there may be any other."""
-    for value, stand_in in hidden.items():
-        pieces = text.split(f':"{value}"'.encode()) if _is_simple(value) else [text]
-        if lower.count(_anchor(value)) != len(pieces) - 1:
-            return None
-        text = f':"{stand_in}"'.encode().join(pieces)
-    return text
-
-
-def _in_entities(text: bytes, hidden: dict[str, str]) -> bytes:
+def _in_entities(text: str, hidden: dict[str, str]) -> str:
     envelope, changed = msgspec.json.decode(text), False
     for entity in entities_in(envelope):
         if (data := _in_data(entity["data"], hidden)) != entity["data"]:
             entity["data"], changed = data, True
-    return msgspec.json.encode(envelope) if changed else text
+    return msgspec.json.encode(envelope).decode() if changed else text
 
 
-class _Sought(NamedTuple):
-    """At most one hidden value per event."""
-
-    values: list[str]
-    stand_ins: list[str]
-    anchors: list[bytes]
-
-
-def _sought(original: pa.Array, stand_ins: pa.Array) -> _Sought:
-    coded = pc.if_else(pc.equal(original, stand_ins), NO_TEXT, original).dictionary_encode("encode")
-    values, places = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-    # A value has one stand-in, so the events that share it can share its Python objects.
-    firsts = np.unique(places, return_index=True)[1]
-    lists = values, stand_ins.take(firsts).to_pylist(), [_anchor(value or "") for value in values]
-    return _Sought(*(np.array(found, object)[places].tolist() for found in lists))
+def _sought(events: Events, originals: dict[str, pa.Array], hidden: Hidden) -> pa.RecordBatch:
+    """Returns each event's hidden values. If an event has one twice, the first stand-in counts."""
+    rows = pa.array(np.arange(events.size))
+    found = [
+        pa.record_batch([rows, before, events[name]], schema=_HIDDEN).filter(pc.not_equal(before, events[name]))
+        for name, before in reversed(originals.items())
+    ]
+    noted = [(row, value, stand_in) for row, values in hidden.items() for value, stand_in in values.items()]
+    sought = pa.concat_batches([*found, pa.record_batch(pa.array(noted, pa.struct(_HIDDEN)))])
+    return sought.append_column("anchor", per_value(sought["value"], _anchor, pa.binary()))
 
 
-def _lower_bytes(texts: pa.Array) -> list[bytes]:
-    """Bytes are quicker to search than text, and need no decoding."""
-    return pc.ascii_lower(texts).fill_null("").cast(pa.binary()).to_pylist()
+def _suspects(text: Spans, sought: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
+    """Returns the values whose anchor is in their event's text, and where it first is. Most texts hold none."""
+    rows = sought["row"].to_numpy()
+    places = text.find(sought["anchor"].to_pylist(), text.starts[rows], text.ends[rows])
+    return sought.filter(places >= 0), places[places >= 0]
 
 
-def _found_in(texts: list[bytes], anchors: list[bytes]) -> list[int]:
-    """Returns the places at which the text holds the anchor. `in` is slower, as it first tries bytes as a number."""
-    return np.flatnonzero(np.fromiter(map(bytes.find, texts, anchors), np.int64, len(texts)) >= 0).tolist()
+def _as_properties(values: pa.Array) -> np.ndarray:
+    """Returns the bytes of each value as JSON has it after a property's name."""
+    return pc.binary_join_element_wise(':"', values, '"', "").view(pa.binary()).to_numpy(zero_copy_only=False)
 
 
-def _suspects(lower: list[bytes], sought: list[_Sought], hidden: Hidden) -> Hidden:
-    """Returns the values that each text may hold. Most hold none, which one search per value shows."""
-    found: Hidden = defaultdict(dict)
-    for row, values in hidden.items():
-        for value, stand_in in values.items():
-            if _anchor(value) in lower[row]:
-                found[row][value] = stand_in
-    for originals, stand_ins, anchors in sought:
-        for row in _found_in(lower, anchors):
-            found[row][originals[row]] = stand_ins[row]
-    return found
+def _replace_properties(text: Spans, suspects: pa.RecordBatch, places: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """The usual copy in JSON is a property's whole value, which needs no parsing.
+
+    Returns the column with those copies hidden, and the rows that were left as they are since they may hold others.
+    """
+    values, rows = suspects["value"], suspects["row"].to_numpy()
+    anchors, properties = suspects["anchor"].to_numpy(zero_copy_only=False), _as_properties(values)
+    before_anchor = np.fromiter(map(bytes.find, map(bytes.lower, properties), anchors), np.int64, len(rows))
+    sizes = byte_lengths(values) + len(':""')
+    is_date = pc.match_substring_regex(values, f"^{DATE.pattern}$")  # its property could not hold a digest
+    is_usual = pc.and_not(pc.match_substring_regex(values, _UNESCAPED), is_date).to_numpy(zero_copy_only=False)
+    found: list[tuple[np.ndarray, np.ndarray]] = []
+    left = np.arange(len(rows))  # the suspects that have another match, which is at `places`
+    while len(left) and len(found) < _MOST_PROPERTIES:
+        starts = places - before_anchor[left]
+        ends = starts + sizes[left]
+        is_usual[left] &= np.fromiter(map(eq, text.between(starts, ends), properties[left]), bool, len(left))
+        found.append((left, starts))
+        places = text.find(anchors[left], ends, text.ends[rows[left]])
+        goes_on = is_usual[left] & (places >= 0)
+        left, places = left[goes_on], places[goes_on]
+    is_usual[left] = False
+    unusual_rows = rows[~is_usual]
+    which, starts = map(np.concatenate, zip(*found, strict=True))
+    in_usual_row = ~np.isin(rows[which], unusual_rows)
+    starts, firsts = np.unique(starts[in_usual_row], return_index=True)
+    which = which[in_usual_row][firsts]
+    return text.replaced(starts, starts + sizes[which], _as_properties(suspects["stand_in"].take(which))), unusual_rows
+
+
+def _hide_in(events: Events, column: str, sought: pa.RecordBatch) -> None:
+    text, field = Spans(events[column]), BY_COLUMN[column]
+    suspects, places = _suspects(text, sought)
+    if len(suspects) and field.kind is Kind.JSON:
+        events[column], unusual_rows = _replace_properties(text, suspects, places)
+        suspects = suspects.filter(np.isin(suspects["row"].to_numpy(), unusual_rows))
+    hidden: Hidden = defaultdict(dict)
+    for row, value, stand_in in zip(*(suspects[name].to_pylist() for name in _HIDDEN.names), strict=True):
+        hidden[row].setdefault(value, stand_in)
+    rewrite = _in_entities if field.kind is Kind.JSON else partial(_in_text, field.limit or 0)
+    texts = zip(hidden, events[column].take(pa.array(hidden.keys(), pa.int64())).to_pylist(), strict=True)
+    replace_rows(events, column, {row: rewrite(old, hidden[row]) for row, old in texts if old})
 
 
 def hide_copies(events: Events, originals: dict[str, pa.Array], hidden: Hidden) -> None:
     """Hides copies of what `hidden` holds, and of the values that columns held before they were rewritten."""
-    sought = [_sought(original, events[name]) for name, original in originals.items()]
+    sought = _sought(events, originals, hidden)
     columns = [name for name in SEARCHED if name not in originals and events[name].null_count < events.size]
     # Trackers put their ids in `contexts` too, so it is searched alone. A copy anywhere else is rare.
     if "contexts" in columns:
         columns.remove("contexts")
-        lower = _lower_bytes(events["contexts"])
-        _rewrite(events, "contexts", _suspects(lower, sought, hidden), lower)
-    if columns and (suspects := _suspects(_lower_bytes(joined(*(events[name] for name in columns))), sought, hidden)):
-        rows = [row for row, values in suspects.items() for _ in values]
-        indices, anchors = pa.array(rows), [_anchor(value) for values in suspects.values() for value in values]
-        for name in columns:
-            texts = _lower_bytes(events[name].take(indices))
-            lower_by_row = {rows[place]: texts[place] for place in _found_in(texts, anchors)}
-            _rewrite(events, name, {row: suspects[row] for row in lower_by_row}, lower_by_row)
-    for cached in (_anchor, _is_simple, _spellings):  # values can be of any size, so none outlives its batch
-        cached.cache_clear()
-
-
-def _rewrite(
-    events: Events, column: str, suspects: dict[int, dict[str, str]], lower: list[bytes] | dict[int, bytes]
-) -> None:
-    """Hides the copies in the suspected rows of a column. `lower` has the text of each such row in lower case."""
-    if not suspects:
-        return
-    texts, field = events[column].cast(pa.binary()).to_pylist(), BY_COLUMN[column]
-    for row, hidden in suspects.items():
-        if text := texts[row]:
-            if field.kind is Kind.JSON:
-                texts[row] = _in_whole_values(text, lower[row], hidden) or _in_entities(text, hidden)
-            else:
-                texts[row] = _in_text(field.limit or 0, text, hidden)
-    events[column] = pa.array(texts, pa.binary()).view(pa.string())
+        _hide_in(events, "contexts", sought)
+    if columns:
+        suspects, _ = _suspects(Spans(joined(*(events[name] for name in columns))), sought)
+        for name in columns if len(suspects) else ():
+            _hide_in(events, name, suspects)
+    _spellings.cache_clear()  # values can be of any size, so none outlives its batch
