@@ -2,7 +2,8 @@
 
 from snowfence.enrich.batch import Enrichment, Events
 from snowfence.enrich.config import Config, Options
-from snowfence.enrich.values import entity, per_header
+from snowfence.enrich.request_headers import named, per_header
+from snowfence.enrich.values import entity
 from snowfence.iglu.java_regex import compile_java
 
 _SCHEMA = "iglu:org.ietf/http_header/jsonschema/1-0-0"
@@ -22,6 +23,6 @@ def build(config: Config) -> Enrichment:
         return entity(_SCHEMA, {"name": name, "value": value})
 
     def enrich(events: Events) -> None:
-        events.derived.append(per_header(events, matches, extract))
+        events.derived.append(per_header(events, lambda headers: named(headers, matches), extract))
 
     return enrich

@@ -68,6 +68,10 @@ class _Parameters(Options, frozen=True):
     config: Any = None
 
 
+def _by_row(columns: dict[str, list[Any]], size: int) -> list[tuple[Any, ...]]:
+    return list(zip(*columns.values(), strict=True)) if columns else [()] * size
+
+
 class _Script:
     untrusted = True
 
@@ -108,14 +112,15 @@ class _Script:
     def __call__(self, events: Events) -> None:
         columns = {name: as_snowplow(events, name) for name in self._columns}
         engine, told, overruns = self._start(), -1, 0
+        values = _by_row(columns, events.size)
 
         def run(row: int) -> tuple[Any, dict[str, Any]]:
-            nonlocal engine, told, overruns
+            nonlocal engine, told, overruns, values
             headers = msgspec.json.encode(events.headers[row]).decode() if self._takes_headers else ""
             places = "" if told == len(columns) else msgspec.json.encode({c: n for n, c in enumerate(columns)}).decode()
             told = len(columns)
             try:
-                reply = engine(places, headers, *[values[row] for values in columns.values()])
+                reply = engine(places, headers, *values[row])
             except (quickjs.JSException, MemoryError):
                 limits = f"{SECONDS:g} s, {MEMORY >> 20} MB or its stack"
                 if (overruns := overruns + 1) >= _OVERRUNS_BORNE:
@@ -128,6 +133,7 @@ class _Script:
             answer = parse_json(reply)
             if wanted := answer["wanted"]:
                 columns[wanted] = as_snowplow(events, wanted)
+                values = _by_row(columns, events.size)
                 return run(row)
             if answer["dropped"]:
                 raise scripts.dropped()

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from snowfence.enrich.batch import Events, per_value
 from snowfence.enrich.config import Config, Options, read_configs
 from snowfence.enrich.copies import DATE, Hidden
+from snowfence.enrich.request_headers import called, per_header
 from snowfence.enrich.selectors import JsonField, Parts, Selector, selector
-from snowfence.enrich.values import entities_in, mentioning, per_header, replace_rows
+from snowfence.enrich.values import entities_in, mentioning, replace_rows
 from snowfence.model.people import ID_COLUMNS, Pseudonyms
 
 _Column = Literal[
@@ -59,7 +60,7 @@ def _hasher(strategy: _Pseudonymize, config: Config) -> Callable[[str], str]:
 
 
 def _sent_anonymously(events: Events) -> pa.Array:
-    marks = per_header(events, lambda name: name.lower() == "sp-anonymous", lambda name, value: "yes")
+    marks = per_header(events, lambda headers: called(headers, "sp-anonymous"), lambda name, value: "yes")
     return marks.is_valid()
 
 

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from snowfence.enrich.batch import Events, rows_where
 from snowfence.enrich.copies import Hidden, hide_copies
-from snowfence.enrich.values import split_headers
+from snowfence.enrich.request_headers import named, per_header
 
 _IP = "user_ipaddress"
 _FORWARDING = re.compile(r"(?i).*(forwarded(-for)?|-ip|-addr(ess)?)")
+_HEADER_ENTITY = r"org\.ietf/http_header/"
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
 _WRAPPED = r"\..*:|:.*\."  # an IPv4 address with a port, or within an IPv6 one
 _ADDRESS = re.compile(rf"(?i)(?:::ffff:)?{_IPV4}|(?:[0-9a-f]{{0,4}}:){{2,7}}[0-9a-f]{{0,4}}")
@@ -44,6 +45,15 @@ def _note_encoded_copies(events: Events, originals: dict[str, pa.Array], hidden:
             values = {before[row].as_py(): events[name][row].as_py() for name, before in originals.items()}
             changed = [(old, new) for old, new in (values | hidden[row]).items() if old and new and old != new]
             hidden[row].update({_encoded(old): _encoded(new) for old, new in changed})
+
+
+def _reported_addresses(events: Events) -> pa.Array:
+    """Returns the addresses that each event's proxies reported, joined by commas."""
+
+    def addresses(_: str, value: str) -> str:
+        return ",".join(_ADDRESS.findall(value))
+
+    return per_header(events, lambda headers: named(headers, _FORWARDING.fullmatch), addresses)
 
 
 class Privacy:
@@ -90,11 +100,12 @@ class Privacy:
         changed = pc.not_equal(originals, events[_IP])
         for row in rows_where(pc.and_(changed, pc.match_substring_regex(originals, _WRAPPED))):
             hidden[row].update(self._hidden(re.findall(_IPV4, originals[row].as_py())))
-        if any(events.headers):
-            extracted = pc.match_substring(events["derived_contexts"], "org.ietf/http_header/")
-            for row in rows_where(pc.and_(changed, extracted)):
-                values = (value for name, value in split_headers(events.headers[row]) if _FORWARDING.fullmatch(name))
-                hidden[row].update(self._hidden(_ADDRESS.findall(" ".join(values))))
+        extracted = pc.and_(changed, pc.match_substring_regex(events["derived_contexts"], _HEADER_ENTITY))
+        if extracted.true_count:
+            reported = _reported_addresses(events)
+            # Most proxies report only the address that the column held, whose copies are sought anyway.
+            for row in rows_where(pc.and_(extracted, pc.not_equal(reported, originals))):
+                hidden[row].update(self._hidden(reported[row].as_py().split(",")))
 
     def _hidden(self, addresses: list[str]) -> dict[str, str]:
         found = {address: address for address in addresses}

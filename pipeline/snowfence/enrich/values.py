@@ -39,50 +39,6 @@ def fill(events: Events, keys: pa.Array, function: Callable[[Any], Sequence[Any]
             events[column] = (clean_text(found) if found.type == pa.string() else found).take(coded.indices)
 
 
-def per_header(events: Events, wanted: Callable[[str], Any], function: Callable[[str, str], str]) -> pa.Array:
-    """Returns for each event the texts that are made from its request's headers, joined by commas, or null.
-
-    Args:
-        events: The batch.
-        wanted: Says from a header's trimmed name whether `function` needs that header.
-        function: Takes such a header's trimmed name and value. It is called once for each distinct header.
-    """
-    # Requests repeat a few names, and most of their headers whole, so each is judged only once.
-    is_wanted = _Remembered(lambda name: wanted(name.strip()))
-
-    def text_of(header: str) -> str:
-        name, colon, value = header.partition(":")
-        return function(name.strip(), value.strip()) if colon and is_wanted[name] else ""
-
-    remembered = _Remembered(text_of).__getitem__
-    texts, previous, text = [], None, None
-    for headers in events.headers:
-        if headers is not previous:  # the events of one request share its headers
-            previous, text = headers, ",".join(filter(None, map(remembered, headers))) or None
-        texts.append(text)
-    return pa.array(texts, pa.string())
-
-
-class _Remembered(dict[Any, Any]):
-    """A function's results by argument. Looking one up is quicker than calling a cached function."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._function = function
-
-    def __missing__(self, argument: Any) -> Any:
-        self[argument] = result = self._function(argument)
-        return result
-
-
-def split_headers(headers: Sequence[str]) -> list[tuple[str, str]]:
-    found = []
-    for header in headers:
-        name, colon, value = header.partition(":")
-        if colon:
-            found.append((name.strip(), value.strip()))
-    return found
-
-
 def joined(*columns: pa.Array) -> pa.Array:
     """Returns one key per event for several text columns, to be split at NUL, which no column holds."""
     return pc.binary_join_element_wise(*columns, "\0", null_handling="replace")

@@ -11,8 +11,9 @@ from snowfence.enrich.batch import Enrichment, Events, per_value
 from snowfence.enrich.clients import BROWSERS, SYSTEMS, engine_of, form_of, version_of
 from snowfence.enrich.config import Config, Options
 from snowfence.enrich.crawlers import crawler_test
+from snowfence.enrich.request_headers import called, per_header
 from snowfence.enrich.ua_parser import Parser, builtin_parser
-from snowfence.enrich.values import CACHE_SIZE, bounded, entity, joined, per_header
+from snowfence.enrich.values import CACHE_SIZE, bounded, entity, joined
 
 _SCHEMA = "iglu:nl.basjes/yauaa_context/jsonschema/1-0-4"
 _HINTS = ("sec-ch-ua-full-version", "sec-ch-ua-platform-version")
@@ -73,8 +74,8 @@ def build(config: Config) -> Enrichment:
     parser, is_crawler = builtin_parser(config), crawler_test(config)
 
     def enrich(events: Events) -> None:
-        hints = per_value(per_header(events, lambda name: name.lower() in _HINTS, _as_member), _hints, pa.string())
-        keys = joined(hints, bounded(events, "useragent"))
+        members = per_header(events, lambda headers: called(headers, *_HINTS), _as_member)
+        keys = joined(per_value(members, _hints, pa.string()), bounded(events, "useragent"))
         events.derived.append(per_value(keys, lambda key: _describe(parser, is_crawler, key), pa.string()))
 
     return enrich
