@@ -1,5 +1,6 @@
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from random import Random
@@ -164,7 +165,7 @@ def test_entities_and_events_reach_their_rows():
 @pytest.mark.parametrize("group_bytes", [1, 300, 10**6])
 def test_entities_keep_their_rows_and_order_however_the_rows_are_grouped(group_bytes, monkeypatch):
     monkeypatch.setattr("snowfence.columns.typed._GROUP_BYTES", group_bytes)
-    monkeypatch.setattr("snowfence.columns.typed._FEW_ENTITIES", 8)
+    monkeypatch.setattr("snowfence.columns.conversion._FEW_ENTITIES", 8)
     random, model = Random(group_bytes), grow(record(n="integer"), record(n="integer"))[0]
 
     def some():
@@ -174,6 +175,20 @@ def test_entities_keep_their_rows_and_order_however_the_rows_are_grouped(group_b
     events = lake_rows(*({name: [(uri(version=v), {"n": n}) for v, n in row[name]] for name in row} for row in rows))
     expected = [[{"_schema_version": v, "n": n} for v, n in row["contexts"] + row["derived_contexts"]] for row in rows]
     assert [row[ITEM] or [] for row in typed(model, events)] == expected
+
+
+def test_threads_that_share_prepared_queries_each_get_their_own_values():
+    names = [uri(f"thing{number}") for number in range(40)]  # more than one query takes
+    model, _ = evolve(Columns(), [Use("contexts", name, record(n="integer")) for name in names])
+    columns = [column_name("contexts", SchemaKey.parse(name)) for name in names]
+
+    def converted(first):
+        rows = ({"contexts": [(name, {"n": first + number})]} for number, name in enumerate(names))
+        (table,) = load_tables([lake_rows(*rows)], model)
+        return [table[column][number][0]["n"].as_py() for number, column in enumerate(columns)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(converted, range(12))) == [list(range(first, first + 40)) for first in range(12)]
 
 
 def test_a_required_field_arrives_late():

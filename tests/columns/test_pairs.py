@@ -1,13 +1,10 @@
 import json
-from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from snowfence.columns.pairs import split_pairs
+from snowfence.columns.pairs import PLACE_BITS, EntitySorter
 
 TEXT = st.sampled_from(["schema", "data", '},{"schema":"', "é\n\\"]) | st.text(max_size=3)
 DATA = st.recursive(
@@ -16,20 +13,34 @@ DATA = st.recursive(
     max_leaves=4,
 )
 PAIR = st.fixed_dictionaries({"schema": TEXT, "data": DATA})
-HELD = {"contexts": st.lists(PAIR, max_size=3), "unstruct_event": PAIR}
+ENTITIES = st.none() | st.lists(PAIR, max_size=3)
+ROW = st.fixed_dictionaries({"contexts": ENTITIES, "derived_contexts": ENTITIES, "unstruct_event": st.none() | PAIR})
 
 
-@pytest.mark.parametrize("source", HELD)
-@settings(max_examples=40, derandomize=True, deadline=None)
-@given(st.data())
-def test_pairs_are_those_that_a_json_parser_finds(source, data):
-    chunks = data.draw(st.lists(st.lists(st.none() | HELD[source], max_size=3), min_size=1, max_size=3))
-
+def stored(rows):
     def text(held):
         return None if held is None else json.dumps({"schema": "envelope", "data": held}, ensure_ascii=False)
 
-    split = split_pairs([pa.array(["cut off", *map(text, chunk)])[1:] for chunk in chunks], source)
-    pairs = zip(split.schemas.to_pylist(), split.data_at(np.arange(len(split.data))).to_pylist(), strict=True)
-    found = [{"schema": schema, "data": json.loads(value)} for schema, value in pairs]
-    expected = [[held] if isinstance(held, dict) else held or [] for chunk in chunks for held in chunk]
-    assert [found[start:stop] for start, stop in pairwise(split.starts)] == expected
+    names = ("contexts", "derived_contexts", "unstruct_event")
+    return pa.table({name: pa.array(["cut off", *(text(row[name]) for row in rows)])[1:] for name in names})
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.lists(ROW, max_size=3), max_size=3))
+def test_pairs_are_those_that_a_json_parser_finds(tables):
+    sorter, tables = EntitySorter(), tables * 2  # so that derived entities repeat
+    for rows in tables:
+        sorter.add(stored(rows))
+    found = {"contexts": {}, "unstruct_event": {}}
+    for (source, schema), pieces in sorter.finish().items():
+        for piece in pieces:
+            for position, text in zip(piece.positions.tolist(), piece.data.take(piece.picks).to_pylist(), strict=True):
+                found[source][position] = {"schema": schema, "data": json.loads(text)}
+
+    def in_order(source):
+        return [(position >> PLACE_BITS, pair) for position, pair in sorted(found[source].items())]
+
+    rows = list(enumerate(row for rows in tables for row in rows))
+    entities = [(at, pair) for at, row in rows for pair in (row["contexts"] or []) + (row["derived_contexts"] or [])]
+    assert in_order("contexts") == entities
+    assert in_order("unstruct_event") == [(at, row["unstruct_event"]) for at, row in rows if row["unstruct_event"]]

@@ -1,6 +1,8 @@
-"""Cuts the lake's JSON columns into their schema and data pairs. The data stays text, so it is parsed only once."""
+"""Sorts the schema and data pairs of the lake's JSON columns by schema. The data stays text, to be parsed only once."""
 
-from collections.abc import Iterator, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -8,7 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowfence.iglu.keys import ENTITY
+from snowfence.iglu.keys import ENTITY, EVENT
+
+# An entity's position is a number that sorts as entities do: its row, and in these low bits its place within the row.
+PLACE_BITS = 32
+_FIRST_DERIVED = 1 << 31  # the place of a row's first derived entity, which follows all that were sent
 
 
 class _Pair(msgspec.Struct, gc=False):
@@ -28,86 +34,99 @@ _decode_entities = msgspec.json.Decoder(_Entities).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
-class Pairs(NamedTuple):
-    """The pairs of some texts, end to end."""
-
-    starts: np.ndarray  # the place of each text's first pair, and then the number of pairs
-    schemas: pa.DictionaryArray
-    data: list[msgspec.Raw]
-
-    def data_at(self, places: np.ndarray) -> pa.Array:
-        """Returns the JSON text of some pairs' data."""
-        texts = [self.data[place] for place in places.tolist()]
-        offsets = _starts(np.fromiter(map(len, texts), np.int64, len(texts)))
-        return pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
-
-
-def _views(texts: pa.Array) -> list[memoryview]:
-    """Returns the bytes of each text that is not null, without copying them."""
-    if texts.null_count == len(texts):
-        return []
-    _, offsets, content = texts.buffers()
-    bounds, whole = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4), memoryview(content)
-    rows = np.flatnonzero(texts.is_valid())
-    return [whole[start:stop] for start, stop in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)]
-
-
-def _pairs_of_each(texts: pa.Array, source: str) -> list[list[_Pair]]:
-    """Returns the pairs of each text that is not null."""
-    if source == ENTITY:
-        return [envelope.data for envelope in map(_decode_entities, _views(texts))]
-    return [[envelope.data] for envelope in map(_decode_event, _views(texts))]
-
-
-def _starts(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def split_pairs(texts: Sequence[pa.Array], source: str) -> Pairs:
-    """Returns the pairs in arrays of envelopes, which hold entities or events as `source` says. A null has none."""
-    held = [pairs for array in texts for pairs in _pairs_of_each(array, source)]
-    is_present = pa.chunked_array(texts).is_valid().to_numpy()
-    counts = np.zeros(len(is_present), np.int64)
-    counts[is_present] = list(map(len, held))
-    schemas = pa.array([pair.schema for pairs in held for pair in pairs], pa.string())
-    return Pairs(_starts(counts), schemas.dictionary_encode(), [pair.data for pairs in held for pair in pairs])
-
-
 class Entities(NamedTuple):
     """The entities, or the self-describing events, that have one schema in some rows."""
 
     schema: str
     data: pa.Array  # JSON texts
-    picks: np.ndarray  # for each entity, the place of its text, which others may share
-    rows: np.ndarray
-    ranks: np.ndarray  # these give the order within a row, among the entities of other schemas too
+    picks: np.ndarray  # for each entity, the number of its text, which others may share
+    positions: np.ndarray
 
 
-def _sorted_by_number(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the order that sorts numbers below `count`, and where the run of each then starts."""
-    order = np.argsort(numbers.astype(np.min_scalar_type(count)), kind="stable")  # small numbers get a radix sort
-    return order, _starts(np.bincount(numbers, minlength=count))
+def _numbered_texts(texts: pa.Array, first: int) -> Iterator[tuple[int, memoryview]]:
+    """Returns the number and the bytes of each text that is not null, without copying them."""
+    _, offsets, content = texts.buffers()
+    bounds, whole = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4), memoryview(content or b"")
+    rows = np.flatnonzero(texts.is_valid())
+    views = [whole[start:stop] for start, stop in zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)]
+    return zip((rows + first).tolist(), views, strict=True)
 
 
-def entities_by_schema(columns: Sequence[pa.ChunkedArray], source: str, first_row: int) -> Iterator[Entities]:
-    """Yields the entities in the JSON columns of some rows, which are numbered from `first_row`.
+class _Pile:
+    """The data of one schema's pairs so far, end to end."""
 
-    The result does not keep the columns in memory.
-    """
-    *sent, last = columns
-    # What trackers send as entities seldom repeats, but what enrichments add does.
-    distinct, first = last.dictionary_encode().combine_chunks(), sum(map(len, sent))
-    pairs = split_pairs([*(chunk for column in sent for chunk in column.chunks), distinct.dictionary], source)
-    schemas, numbers = pairs.schemas.dictionary.to_pylist(), pairs.schemas.indices.to_numpy()
-    pair_order, pair_starts = _sorted_by_number(numbers, len(schemas))
-    data, picks = pairs.data_at(pair_order), np.empty_like(pair_order)
-    picks[pair_order] = np.arange(len(numbers)) - pair_starts[numbers[pair_order]]
+    def __init__(self) -> None:
+        self._content, self._lengths, self._positions = bytearray(), array("q", [0]), array("q")
 
-    texts = pa.concat_arrays([pa.array(np.arange(first)), pc.add(distinct.indices, first)])
-    held = pa.LargeListArray.from_arrays(pairs.starts, np.arange(len(numbers))).take(texts)
-    rows, places = pc.list_parent_indices(held).to_numpy() % max(len(last), 1), held.flatten().to_numpy()
-    ranks, starts = _sorted_by_number(numbers[places], len(schemas))
-    picks, rows = picks[places[ranks]], rows[ranks] + first_row
-    for number, schema in enumerate(schemas):
-        own = slice(starts[number], starts[number + 1])
-        yield Entities(schema, data[pair_starts[number] : pair_starts[number + 1]], picks[own], rows[own], ranks[own])
+    def add(self, data: list[msgspec.Raw], positions: list[int]) -> int:
+        """Copies the data, so that the texts that it lies in need not be kept. Returns the number of bytes."""
+        self._content += (joined := b"".join(data))
+        self._lengths.fromlist(list(map(len, data)))
+        self._positions.fromlist(positions)
+        return len(joined)
+
+    def entities(self, schema: str) -> Entities:
+        count, offsets = len(self._positions), np.cumsum(self._lengths)
+        data = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(self._content))
+        return Entities(schema, data, np.arange(count), np.asarray(self._positions))
+
+
+class _Piles:
+    """The pairs of one JSON column, which holds entities or events as `source` says."""
+
+    def __init__(self, source: str) -> None:
+        self.bytes = self._rows = 0
+        self._holds_lists, self._piles = source == ENTITY, defaultdict[str, _Pile](_Pile)
+
+    def add(self, texts: pa.Array) -> None:
+        found = defaultdict[str, tuple[list[msgspec.Raw], list[int]]](lambda: ([], []))
+        for row, text in _numbered_texts(texts, self._rows) if len(texts) else ():
+            pairs = _decode_entities(text).data if self._holds_lists else [_decode_event(text).data]
+            for position, pair in enumerate(pairs, row << PLACE_BITS):
+                data, positions = found[pair.schema]
+                data.append(pair.data)
+                positions.append(position)
+        self.bytes += sum(self._piles[schema].add(*own) for schema, own in found.items())
+        self._rows += len(texts)
+
+    def entities(self) -> list[Entities]:
+        return [pile.entities(schema) for schema, pile in self._piles.items()]
+
+
+def _derived_entities(column: pa.DictionaryArray) -> Iterator[Entities]:
+    """What trackers send seldom repeats, but what enrichments add does. So each distinct text is parsed only once."""
+    piles = _Piles(ENTITY)
+    piles.add(column.dictionary)
+    for schema, data, picks, positions in piles.entities():
+        starts = np.searchsorted(positions >> PLACE_BITS, np.arange(len(column.dictionary) + 1))
+        by_row = pa.LargeListArray.from_arrays(starts, picks).take(column.indices)
+        rows, picks = pc.list_parent_indices(by_row).to_numpy(), by_row.flatten().to_numpy()
+        yield Entities(schema, data, picks, rows << PLACE_BITS | _FIRST_DERIVED | positions[picks] % _FIRST_DERIVED)
+
+
+class EntitySorter:
+    """Takes the JSON columns of some rows, a table at a time, and keeps only what their typed columns need."""
+
+    def __init__(self) -> None:
+        self._sent = {source: _Piles(source) for source in (ENTITY, EVENT)}  # a source is named after its column
+        self._derived = [pa.array([], pa.string()).dictionary_encode()]
+
+    @property
+    def bytes(self) -> int:
+        return sum(piles.bytes for piles in self._sent.values()) + sum(each.nbytes for each in self._derived)
+
+    def add(self, events: pa.Table) -> None:
+        for source, piles in self._sent.items():
+            for texts in events[source].chunks:
+                piles.add(texts)
+        self._derived += events["derived_contexts"].dictionary_encode().chunks
+
+    def finish(self) -> dict[tuple[str, str], list[Entities]]:
+        """Returns the entities by their source and schema."""
+        found = defaultdict[tuple[str, str], list[Entities]](list)
+        for source, piles in self._sent.items():
+            for entities in piles.entities():
+                found[source, entities.schema].append(entities)
+        for entities in _derived_entities(pa.concat_arrays(self._derived)):
+            found[ENTITY, entities.schema].append(entities)
+        return found

@@ -1,18 +1,16 @@
 """The lake's three JSON columns as typed columns: in the local view, and in load files."""
 
-import functools
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import accumulate
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
+from snowfence.columns.conversion import Filling, converted, scratch_database
 from snowfence.columns.model import Column, Columns, Field
-from snowfence.columns.pairs import Entities, entities_by_schema
+from snowfence.columns.pairs import PLACE_BITS, Entities, EntitySorter
 from snowfence.columns.table_files import FieldPath, table_file_writer, with_field_ids
 from snowfence.columns.typed_sql import Converter, quoted
 from snowfence.iglu.keys import ENTITY, EVENT
@@ -24,8 +22,7 @@ from snowfence.model.tables import EVENTS, TIME
 _SOURCES = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}
 JSON_COLUMNS = (*_SOURCES[ENTITY], *_SOURCES[EVENT])
 
-_GROUP_BYTES = 40 << 20  # after which a group ends
-_FEW_ENTITIES = 1024  # converting this many takes about as long as starting a query
+_GROUP_BYTES = 32 << 20  # after which a group ends
 _MOST_SEARCHES = 4  # of a text for a schema's name. More would take as long as parsing it
 _PAIR = '{"schema": "VARCHAR", "data": "JSON"}'
 # From a JSON column to its list of schema and data pairs.
@@ -46,12 +43,6 @@ _ARROW: dict[str, pa.DataType] = {
 
 class InUse(Exception):
     """A column that was to be left out has values."""
-
-
-@functools.cache
-def scratch_database() -> duckdb.DuckDBPyConnection:
-    """Returns an empty database, which is kept because opening one is slow. Beam gives each core a worker already."""
-    return duckdb.connect(config={"threads": 1, "arrow_large_buffer_size": True})
 
 
 def view_columns(model: Columns, query: str | None = None) -> list[str]:
@@ -123,115 +114,65 @@ def load_tables(
 
     JSON fields are strings, as Parquet loads need. Each column costs a query per table, so small tables are joined.
     """
-    tables = iter(events)
+    tables, columns = iter(events), model.filled()
+    fields = [_arrow_field(column.field) for column in columns if column.name not in unused]
 
     def next_table() -> pa.Table | None:
         release_memory()
-        group = _Group(model, keep_json)
-        while group.bytes < _GROUP_BYTES and (table := next(tables, None)) is not None:
-            group.add(table)
-        return group.typed(unused) if group.tables else None
+        sorter, plain, plain_bytes = EntitySorter(), [], 0
+        while plain_bytes + sorter.bytes < _GROUP_BYTES and (table := next(tables, None)) is not None:
+            if columns:
+                sorter.add(table)
+            plain.append(table if keep_json else table.drop_columns(list(JSON_COLUMNS)))
+            plain_bytes += plain[-1].get_total_buffer_size()
+        return _with_typed(plain, _fillings(columns, sorter), fields) if plain else None
 
     return iter(next_table, None)  # a generator would hold each group until it had made the next
 
 
-class _Group:
-    """Rows that are typed together.
+def _fillings(columns: Sequence[Column], sorter: EntitySorter) -> list[Filling]:
+    by_schema = sorter.finish()
 
-    The view searches each row once per column. Here nearly all columns are wanted, so entities are sorted by schema.
-    That is done as each table arrives, so that its JSON need not be kept.
-    """
-
-    def __init__(self, model: Columns, keep_json: bool) -> None:
-        self.tables: list[pa.Table] = []
-        self.bytes = self._size = 0
-        self._columns, self._dropped = model.filled(), [] if keep_json else list(JSON_COLUMNS)
-        self._entities = defaultdict[tuple[str, str], list[Entities]](list)  # by source and schema
-
-    def add(self, events: pa.Table) -> None:
-        for source in {column.source for column in self._columns}:
-            for entities in entities_by_schema([events[name] for name in _SOURCES[source]], source, self._size):
-                self._entities[source, entities.schema].append(entities)
-                self.bytes += entities.data.nbytes
-        self.tables.append(events.drop_columns(self._dropped))
-        self.bytes += self.tables[-1].nbytes
-        self._size += len(events)
-
-    def _entities_of(self, column: Column) -> list[Entities]:
+    def entities_of(column: Column) -> list[Entities]:
         keys = ((column.source, f"iglu:{column.family}/{version}") for version in column.versions)
-        return [entities for key in keys for entities in self._entities.get(key, ())]
+        return [entities for key in keys for entities in by_schema.get(key, ())]
 
-    def typed(self, unused: Set[str]) -> pa.Table:
-        """Returns the rows with their typed columns. Those with few entities are converted in one query."""
-        if any(self._entities_of(column) for column in self._columns if column.name in unused):
-            raise InUse
-        fields = {column.name: _arrow_field(column.field) for column in self._columns if column.name not in unused}
-        found, queries, rare = {}, [], []
-        for column in (column for column in self._columns if column.name in fields):
-            if not (entities := self._entities_of(column)):
-                found[column.name] = pa.nulls(self._size, fields[column.name].type)
-            elif _count_texts(entities) > _FEW_ENTITIES:
-                queries.append([(column, entities)])
-            else:
-                rare.append((column, entities))
-        with scratch_database().cursor() as connection:
-            for together in filter(None, [*queries, rare]):
-                for (column, entities), records in zip(together, _records(connection, together), strict=True):
-                    found[column.name] = _by_row(entities, records, fields[column.name].type, self._size)
-        table = pa.concat_tables(self.tables)
-        schema = pa.schema([*table.schema, *fields.values()])
-        return pa.table([*table.columns, *(found[name] for name in fields)], schema=schema)
+    return [Filling(column, entities_of(column)) for column in columns]
 
 
-def _count_texts(entities: Sequence[Entities]) -> int:
-    return sum(len(each.data) for each in entities)
-
-
-def _records(
-    connection: duckdb.DuckDBPyConnection, wanted: Sequence[tuple[Column, Sequence[Entities]]]
-) -> list[pa.Array]:
-    """Converts the texts of each column. They lie side by side in one table, where nulls pad the shorter ones."""
-    counts, given, parsed, records = [_count_texts(entities) for _, entities in wanted], {}, [], []
-    length = max(counts)
-    for number, (column, entities) in enumerate(wanted):
-        schema, data, read = f"schema{number}", f"data{number}", f"read{number}"
-        padding = pa.nulls(length - counts[number], pa.large_string())
-        given[data] = pa.concat_arrays([*(each.data for each in entities), padding])
-        schemas = [each.schema for each in entities]
-        if len(set(schemas)) == 1:
-            schema = literal(schemas[0])  # so DuckDB looks at the version only once
-        else:
-            places = np.repeat(np.arange(len(schemas) + 1), [*(len(each.data) for each in entities), len(padding)])
-            given[schema] = pa.array([*schemas, None]).take(places)
-        reading, record = Converter(column, schema).in_two_steps(data, read)
-        parsed.append(f"{reading} AS {read}")
-        records.append(f"{record} AS record{number}")
-    connection.register("given", pa.table(given))
-    query = f"SELECT {', '.join(records)} FROM (SELECT *, {', '.join(parsed)} FROM given)"
-    # A SELECT would be planned twice, once to describe it and once to run it, and planning is most of the work.
-    results = connection.sql(f"CALL query({literal(query)})").to_arrow_table().combine_chunks().columns
-    return [result.chunk(0)[:count] for result, count in zip(results, counts, strict=True)]
+def _with_typed(plain: Sequence[pa.Table], fillings: Sequence[Filling], fields: Sequence[pa.Field]) -> pa.Table:
+    """Returns the rows with the typed columns that `fields` lists, which must include all that have entities."""
+    rows, size = pa.concat_tables(plain), sum(map(len, plain))
+    types = {field.name: field.type for field in fields}
+    if any(entities and column.name not in types for column, entities in fillings):
+        raise InUse
+    found = {
+        column.name: _by_row(entities, records, types[column.name], size)
+        for (column, entities), records in converted(fillings)
+    }
+    typed = [found[name] if name in found else pa.nulls(size, kind) for name, kind in types.items()]
+    return pa.table([*rows.columns, *typed], schema=pa.schema([*rows.schema, *fields]))
 
 
 def _by_row(entities: Sequence[Entities], records: pa.Array, kind: pa.DataType, size: int) -> pa.Array:
     """Returns a column's value in each of `size` rows, given the record of each of its entities' texts."""
     firsts = accumulate((len(each.data) for each in entities), initial=0)
     picks = np.concatenate([each.picks + first for each, first in zip(entities, firsts, strict=False)])
-    rows = np.concatenate([each.rows for each in entities])
+    positions = np.concatenate([each.positions for each in entities])
     if not pa.types.is_list(kind):
         spread = np.full(size, -1)
-        spread[rows] = picks
+        spread[positions >> PLACE_BITS] = picks
         return records.cast(kind).take(pa.array(spread, mask=spread < 0))
-    order = np.argsort(rows << 32 | np.concatenate([each.ranks for each in entities]), kind="stable")
+    order = np.argsort(positions, kind="stable")
     picks, records = picks[order], records.cast(kind.value_type)
     if not np.array_equal(picks, np.arange(len(records))):
         records = records.take(picks)
-    return _as_lists(records, rows[order], size)
+    return _as_lists(records, positions[order] >> PLACE_BITS, size)
 
 
 def _as_lists(values: pa.Array, rows: np.ndarray, size: int) -> pa.Array:
     """Returns the list of values in each of `size` rows, given the row of each value, in order."""
-    starts = np.repeat(np.arange(len(rows) + 1, dtype=np.int32), np.diff(rows, prepend=-1, append=size))
+    starts = np.repeat(np.arange(len(rows) + 1, dtype=np.int32), np.diff(np.concatenate([[-1], rows, [size]])))
     # A row with no such entity has null, as it does in a file that lacks the column.
     is_valid = np.packbits(starts[1:] > starts[:-1], bitorder="little")
     buffers = [pa.py_buffer(is_valid), pa.py_buffer(starts)]

@@ -34,7 +34,7 @@ from snowfence.storage import Store
 SHARE_ROWS, LARGE_DAY_ROWS = 100_000, 5_000
 MOST_SHARES = 1_000  # each file of a local lake is one load job, and a table takes 1,500 of those a day
 STEP_ROWS = 250_000_000  # about 500 GB in BigQuery, where a job may take 6 hours and load 15 TB
-_BATCH_ROWS = 4_096
+_BATCH_ROWS = 2_048
 
 # These say when and by what a row was made, so every backfill changes them.
 _PROCESSING = ("run_id", "etl_tstamp", "v_etl")
