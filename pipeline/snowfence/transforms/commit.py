@@ -11,6 +11,7 @@ from snowfence.commit.settle import Settled, combined
 from snowfence.lake.entries import Run
 from snowfence.lake.ledger import Lake
 from snowfence.lake.purged import again_if_purged, unless_purged
+from snowfence.model.runtime import release_memory
 from snowfence.model.settings import Settings
 from snowfence.transforms.settle import Proposed
 
@@ -27,6 +28,7 @@ def gate(
     gathered: tuple[str, Iterable[Proposed | Settled]], lake: Lake, settings: Settings, checks: Sequence[Check]
 ) -> Judged:
     """Decides whether a run is published. Being held is a verdict like any other, and never an exception."""
+    release_memory()
     run, messages = gathered[0], list(gathered[1])
     (proposed,) = (message for message in messages if isinstance(message, Proposed))
     assert proposed.is_whole(messages), "a run was gathered before all of it was settled"
