@@ -98,6 +98,20 @@ assert "apache_beam" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_a_local_job_imports_neither_duckdb_nor_the_connectors_of_beam(tmp_path):
+    write_log(tmp_path / "a.log", [tomcat(event(1))])
+    script = """
+import contextlib, sys
+from snowfence.cli.main import main
+with contextlib.suppress(SystemExit):
+    main()
+assert "apache_beam" in sys.modules
+assert not sys.modules.keys() & {"duckdb", "apitools", "boto3", "pymongo", "google.cloud.bigquery"}
+"""
+    subprocess.run([sys.executable, "-c", script, "run", "a.log", "--lake", "lake"], check=True)
+    assert len(lines("sql", "from events", "--lake", "lake")) == 1
+
+
 def test_a_wheel_holds_every_file_of_the_package(tmp_path):
     sources = [
         path for name in ("pipeline/snowfence", "schemas") for path in (ROOT / name).rglob("*") if path.is_file()

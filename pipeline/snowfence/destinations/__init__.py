@@ -19,7 +19,6 @@ from msgspec.structs import replace
 from snowfence.destinations.base import Destination
 from snowfence.destinations.bigquery import BigQueryDestination
 from snowfence.destinations.iceberg import IcebergDestination
-from snowfence.destinations.topic import TopicDestination
 from snowfence.model.settings import Settings
 
 
@@ -31,6 +30,8 @@ def configured(settings: Settings) -> list[Destination]:
     if settings.iceberg or settings.iceberg_table:
         found.append(IcebergDestination(settings))
     if settings.topic:
+        from snowfence.destinations.topic import TopicDestination
+
         found.append(TopicDestination(settings.topic))
     return found
 

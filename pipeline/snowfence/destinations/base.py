@@ -1,7 +1,8 @@
 """The interface through which every destination follows the ledger."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +11,7 @@ import msgspec
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.maintenance.gc import pin_name
 from snowfence.model.days import Window
+from snowfence.model.errors import Outage, SnowfenceError
 from snowfence.storage import Entry
 
 if TYPE_CHECKING:
@@ -177,3 +179,15 @@ class Destination(ABC):
     def pin(self) -> str:
         """The file in the lake that `keep_from` writes."""
         return pin_name(self.name.replace("/", "%2F"))
+
+
+@contextmanager
+def after_commit() -> Iterator[None]:
+    """Once the lake has moved, any trouble with a destination is a failed step, which the next job finishes."""
+    try:
+        yield
+    except SnowfenceError as error:
+        kind = Outage if isinstance(error, Outage) else SnowfenceError
+        raise kind(
+            error.cause, f"{error.remedy} The lake is up to date, and the next job catches up.".strip()
+        ) from None

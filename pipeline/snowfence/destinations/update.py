@@ -5,8 +5,8 @@ and `finish` applies the moves. The graph's Load step spreads the second phase o
 `bring_up_to_date` does all three in this process.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from snowfence.columns.admission import under_settings
 from snowfence.destinations import configured, differences, load_files
-from snowfence.destinations.base import Destination, Move, Moved
+from snowfence.destinations.base import Destination, Move, Moved, after_commit
 from snowfence.destinations.differences import Difference, Share
 from snowfence.destinations.feeds import PartFeed
 from snowfence.destinations.load_files import LoadFiles
@@ -23,22 +23,10 @@ from snowfence.lake.entries import Run, new_id
 from snowfence.lake.keys import COLUMNS_KEY, run_key
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.maintenance.gc import Collected
-from snowfence.model.errors import Outage, SnowfenceError
+from snowfence.model.errors import SnowfenceError
 from snowfence.model.settings import Settings
 
 _SHARES_AT_ONCE = 4
-
-
-@contextmanager
-def after_commit() -> Iterator[None]:
-    """Once the lake has moved, any trouble with a destination is a failed step, which the next job finishes."""
-    try:
-        yield
-    except SnowfenceError as error:
-        kind = Outage if isinstance(error, Outage) else SnowfenceError
-        raise kind(
-            error.cause, f"{error.remedy} The lake is up to date, and the next job catches up.".strip()
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -141,8 +129,6 @@ def plan_update(settings: Settings, lake: Lake) -> Update:
 
 def bring_up_to_date(settings: Settings, lake: Lake) -> list[Moved]:
     """Moves every destination that the settings name to the lake's latest commit, in this process."""
-    if not configured(settings):
-        return []
     with after_commit():
         return plan_update(settings, lake).run()
 

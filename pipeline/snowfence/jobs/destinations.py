@@ -1,7 +1,7 @@
 """What every job does for the destinations: it opens them before its work, and brings them up to date after it."""
 
 from snowfence.commit.protections import adds_protection
-from snowfence.destinations import configured, update
+from snowfence.destinations import configured
 from snowfence.destinations.base import Moved
 from snowfence.destinations.unnamed import unnamed
 from snowfence.lake.ledger import Lake, Snapshot
@@ -19,7 +19,11 @@ def open_destinations(settings: Settings, lake: Lake) -> None:
 
 def bring_up_to_date(settings: Settings, lake: Lake, *, sheets: bool = True) -> list[Moved]:
     """Moves every destination to the lake's latest commit, and then the spreadsheets' tables unless told not to."""
-    moved = update.bring_up_to_date(settings, lake)
+    moved = []
+    if configured(settings):
+        from snowfence.destinations import update  # it imports DuckDB, which a job needs for nothing else
+
+        moved = update.bring_up_to_date(settings, lake)
     if sheets:
         sheet_tables.sync_all(settings, lake)
     return moved

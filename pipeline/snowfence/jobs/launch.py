@@ -37,7 +37,7 @@ from snowfence.model.sections import MonitorSettings
 from snowfence.model.settings import Settings
 from snowfence.sheets import bigquery as sheet_tables
 from snowfence.storage import open_store
-from snowfence.transforms import quiet_import
+from snowfence.transforms import local_import, quiet_import
 
 Progress = Callable[[int, int], None]
 """Hears how many bytes of how many have been read."""
@@ -171,7 +171,7 @@ def _watching(progress: Progress, whole: int) -> Iterator[str]:
 
 
 def run_graph(context: Context, plan: Plan, others: Sequence[Connection], *, load: bool = True) -> None:
-    with quiet_import():
+    with local_import():
         from snowfence.graph import build_one
         from snowfence.transforms.local import run_locally
 

@@ -25,6 +25,11 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
 
 
+def is_tuned() -> bool:
+    """Returns whether the process is Snowfence's alone, and so has been through `tune_process`."""
+    return gc.get_threshold()[0] == RARELY
+
+
 def _keep_freed_memory() -> None:
     """Asks the C library's allocator to keep it too. Only glibc has these settings."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
@@ -40,7 +45,7 @@ def _set_aside_start_up() -> None:
 
 def between_batches() -> None:
     """One cycle, such as a user's script may make, can hold a whole batch. Now, little else is young."""
-    if gc.get_threshold()[0] == RARELY:
+    if is_tuned():
         _set_aside_start_up()
         # This restarts the collector's own count, so the older generations need their turns here too.
         _, young, middle = gc.get_count()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from snowfence.destinations.base import after_commit
 from snowfence.destinations.bigquery.settings import TableName
-from snowfence.destinations.update import after_commit
 from snowfence.lake.keys import SUBMISSIONS, sheet_table_key
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.model.errors import UsageError

@@ -8,7 +8,7 @@ import time
 from multiprocessing.connection import Connection
 
 from snowfence.model.runtime import tune_process
-from snowfence.transforms import quiet_import
+from snowfence.transforms import local_import
 
 # The job's own process decides what a signal means: a stream finishes its batch first.
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -25,7 +25,7 @@ def end_with(parent: int) -> None:
 threading.Thread(target=end_with, args=(os.getppid(),), daemon=True).start()
 
 tune_process()
-with quiet_import():
+with local_import():
     from snowfence.transforms.workers import serve
 
 serve(Connection(int(sys.argv[1])))

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import apache_beam as beam
 import msgspec
 
+from snowfence.destinations.base import after_commit
 from snowfence.destinations.differences import Share
 from snowfence.destinations.load_files import LoadFiles
-from snowfence.destinations.update import Update, after_commit, bring_up_to_date, plan_update
+from snowfence.destinations.update import Update, bring_up_to_date, plan_update
 from snowfence.lake.entries import Run
 from snowfence.lake.ledger import Lake
 from snowfence.lake.purged import again_if_purged, unless_purged

@@ -19,7 +19,7 @@ from snowfence.maintenance.erasure.steps import Result, Step, Worker
 from snowfence.model.errors import SnowfenceError
 from snowfence.model.settings import Settings
 from snowfence.storage import Store, open_store
-from snowfence.transforms import quiet_import
+from snowfence.transforms import local_import
 
 _FILES_AT_ONCE = 8
 
@@ -58,7 +58,7 @@ class _Tasks:
 
 def _locally(lake: Lake, settings: Settings, step: Step, shares: Sequence[Sequence[str]], workers: int) -> list[Result]:
     with other_workers(workers - 1) as others, tempfile.TemporaryDirectory(prefix="snowfence-") as folder:
-        with quiet_import():
+        with local_import():
             from snowfence.transforms.local import run_locally
             from snowfence.transforms.spread import build_step
         tasks = _Tasks(lake, settings, open_store(folder))
