@@ -44,6 +44,20 @@ def test_the_package_imports_nothing_heavy_and_no_name_imports_beam():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_a_query_of_events_on_the_command_line_does_not_wait_for_arrow(project, settings):
+    project.schema(True)
+    snowfence.run(settings, str(project.logs))
+    script = (
+        "import sys\n"
+        "from snowfence.cli.main import cli\n"
+        "cli(sys.argv[1:], standalone_mode=False)\n"
+        "assert not {'pyarrow', 'numpy'} & set(sys.modules)"
+    )
+    words = ["sql", "SELECT count(*) AS n FROM (FROM events)", "--lake", str(project.lake), "--json"]
+    printed = subprocess.run([sys.executable, "-c", script, *words], check=True, stdout=subprocess.PIPE).stdout
+    assert printed.strip() == b'{"n":3}'
+
+
 def test_an_incident_from_start_to_end(project, settings):
     project.schema(False)
     assert snowfence.run(settings, str(project.logs)).counts.failures == 1

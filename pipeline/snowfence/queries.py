@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 import msgspec
-import pyarrow as pa
 
 from snowfence.commands import public
 from snowfence.lake import views
@@ -18,6 +17,8 @@ from snowfence.model.settings import Settings
 from snowfence.sheets.tables import add_views
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from snowfence.verify.audit import DayAudit
 
 
@@ -30,7 +31,7 @@ def sql(
     window: Window = ALL_TIME,
     run: str | None = None,
     raw: bool = False,
-) -> pa.Table:
+) -> "pa.Table":
     """Runs a DuckDB query over the views of `snowfence sql`, and returns all of its rows.
 
     Args:
@@ -41,6 +42,8 @@ def sql(
         run: The id of a staged or held run, to query the lake as it would be with that run published.
         raw: Show the personal data in failures and fixes, which is otherwise hidden.
     """
+    import pyarrow as pa  # the command line prints its rows without it
+
     with connection_for(settings, query, window=as_window(window), run=run, raw=raw) as connection:
         rows = connection.sql(query, params=parameters)
         return pa.table({}) if rows is None else rows.to_arrow_table()  # a statement such as COPY has no rows

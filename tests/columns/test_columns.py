@@ -17,7 +17,8 @@ from snowfence.columns.admission import Admission, evolve_run, use_ahead
 from snowfence.columns.evolve import evolve, seed
 from snowfence.columns.model import MAX_FIELDS, Columns, column_settings
 from snowfence.columns.names import column_name, field_name
-from snowfence.columns.typed import load_tables, view_columns, write_load_file
+from snowfence.columns.typed import load_tables, write_load_file
+from snowfence.columns.view import reachable_columns, view_columns
 from snowfence.enrich import load_enrichments
 from snowfence.iglu import SchemaKey, Schemas
 from snowfence.iglu.resolver import Use
@@ -55,7 +56,7 @@ def lake_rows(*rows):
     def text(row, column):
         entities = [{"schema": name, "data": data} for name, data in row.get(column, ())]
         data = entities[0] if entities and column == "unstruct_event" else entities
-        return json.dumps({"schema": "envelope", "data": data}) if entities else None
+        return json.dumps({"schema": "envelope", "data": data}, separators=(",", ":")) if entities else None
 
     names = ("contexts", "derived_contexts", "unstruct_event")
     return pa.table({name: pa.array([text(row, name) for row in rows], pa.string()) for name in names})
@@ -67,7 +68,8 @@ def typed(model, events):
     write_load_file((events[at : at + 2] for at in range(0, len(events) or 1, 2)), model, file)
     loaded = pq.read_table(file)
     DATABASE.register("lake", events)
-    viewed = DATABASE.sql(f"SELECT {', '.join(view_columns(model))} FROM lake").to_arrow_table().cast(loaded.schema)
+    view = f"SELECT {', '.join(view_columns(model.filled()))} FROM lake"
+    viewed = DATABASE.sql(view).to_arrow_table().cast(loaded.schema)
     rows = [[{name: value or None for name, value in row.items()} for row in t.to_pylist()] for t in (loaded, viewed)]
     assert rows[0] == rows[1]
     return rows[0]
@@ -385,7 +387,7 @@ def test_columns_ahead_of_the_first_event():
 )
 def test_a_query_binds_only_the_columns_that_it_can_reach(query, count):
     model = grow(record(x="string"), model=grow(record(x="string"))[0], source="unstruct_event")[0]
-    assert len(view_columns(model, query)) == count
+    assert len(reachable_columns(DATABASE, model, query)) == count
 
 
 def _described(inner):
@@ -451,7 +453,7 @@ def test_all_of_iglu_central_fits_one_table():
     assert {found.code for found in findings} <= {"breaking_change"}
     assert len(model.filled()) == len({key[:4] for key in keys})
     DATABASE.register("lake", lake_rows())
-    viewed = DATABASE.sql(f"SELECT {', '.join(view_columns(model))} FROM lake")
+    viewed = DATABASE.sql(f"SELECT {', '.join(view_columns(model.filled()))} FROM lake")
     assert viewed.columns == [column.name for column in model.filled()]
 
 

@@ -43,7 +43,7 @@ class Filling(NamedTuple):
 
 
 @functools.cache
-def scratch_database() -> duckdb.DuckDBPyConnection:
+def _database() -> duckdb.DuckDBPyConnection:
     """Returns an empty database, which is kept because opening one is slow. Beam gives each core a worker already."""
     return duckdb.connect(config={"threads": 1})
 
@@ -79,7 +79,7 @@ class _Query:
             parsed.append(f"{reading} AS {read}")
             records.append(f"{record} AS record{number}")
         self._empty = pa.schema((name, pa.large_string()) for name in names).empty_table()
-        self._input, self._connection, self._lock = _Input(self._empty), scratch_database().cursor(), threading.Lock()
+        self._input, self._connection, self._lock = _Input(self._empty), _database().cursor(), threading.Lock()
         self._connection.register("given", self._input)
         query = f"SELECT {', '.join(records)} FROM (SELECT *, {', '.join(parsed)} FROM given)"
         # DuckDB keeps a plan only if it was not optimised, since that may depend on the table's content.

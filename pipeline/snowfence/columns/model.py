@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from snowfence.iglu.keys import Criterion, SchemaKey
+from snowfence.iglu.keys import ENTITY, EVENT, Criterion, SchemaKey
 from snowfence.iglu.shapes import Kind
 from snowfence.model.errors import UsageError
 from snowfence.model.sections import ColumnSettings
@@ -14,6 +14,8 @@ from snowfence.model.settings import Settings
 MAX_FIELDS = 10_000
 OWN_FIELDS = 140  # the atomic columns, `load_tstamp` and the lineage, rounded up
 VERSION_FIELD = "_schema_version"
+SOURCE_COLUMNS = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}  # where each source is stored
+JSON_COLUMNS = (*SOURCE_COLUMNS[ENTITY], *SOURCE_COLUMNS[EVENT])
 _ALIASES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL", "STRUCT": "RECORD"}
 
 

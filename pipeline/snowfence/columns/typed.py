@@ -1,6 +1,5 @@
-"""The lake's three JSON columns as typed columns: in the local view, and in load files."""
+"""The lake's three JSON columns as typed columns in Arrow tables, for load files and exports."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import accumulate
 from typing import Any
@@ -8,28 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snowfence.columns.conversion import Filling, converted, scratch_database
-from snowfence.columns.model import Column, Columns, Field
+from snowfence.columns.conversion import Filling, converted
+from snowfence.columns.model import JSON_COLUMNS, Column, Columns, Field
 from snowfence.columns.pairs import PLACE_BITS, Entities, EntitySorter
 from snowfence.columns.table_files import FieldPath, table_file_writer, with_field_ids
-from snowfence.columns.typed_sql import Converter, quoted
-from snowfence.iglu.keys import ENTITY, EVENT
 from snowfence.iglu.shapes import Kind
 from snowfence.model.runtime import release_memory
-from snowfence.model.sql import literal
 from snowfence.model.tables import EVENTS, TIME
 
-_SOURCES = {ENTITY: ("contexts", "derived_contexts"), EVENT: ("unstruct_event",)}
-JSON_COLUMNS = (*_SOURCES[ENTITY], *_SOURCES[EVENT])
-
 _GROUP_BYTES = 32 << 20  # after which a group ends
-_MOST_SEARCHES = 4  # of a text for a schema's name. More would take as long as parsing it
-_PAIR = '{"schema": "VARCHAR", "data": "JSON"}'
-# From a JSON column to its list of schema and data pairs.
-_PAIRS = {
-    ENTITY: lambda text: f"""from_json({text}, '{{"data": [{_PAIR}]}}').data""",
-    EVENT: lambda text: f"""[from_json({text}, '{{"data": {_PAIR}}}').data]""",
-}
 _ARROW: dict[str, pa.DataType] = {
     Kind.BOOL: pa.bool_(),
     Kind.INT64: pa.int64(),
@@ -43,55 +29,6 @@ _ARROW: dict[str, pa.DataType] = {
 
 class InUse(Exception):
     """A column that was to be left out has values."""
-
-
-def view_columns(model: Columns, query: str | None = None) -> list[str]:
-    """Returns select-list items over the JSON columns.
-
-    With `query`, only those that it can reach: each takes planning.
-    """
-    columns = model.filled()
-    if query is not None and not _reaches_all(query):
-        words = set(re.findall(r"\w+", query.lower()))
-        columns = [column for column in columns if column.name.lower() in words]
-    pairs = {source: _view_pairs(source, [each for each in columns if each.source == source]) for source in _SOURCES}
-    return [f"{_view_column(column, pairs[column.source])} AS {quoted(column.name)}" for column in columns]
-
-
-def _reaches_all(query: str) -> bool:
-    """Returns whether the query may read every column. Only one plain SELECT that names its columns does not."""
-    with scratch_database().cursor() as connection:
-        ((tree,),) = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-    # A table's name or alias, used as a column, stands for its whole row.
-    tables = set(
-        re.findall(r'"(?:table_name|alias)":"([^"]+)"', re.sub(r'"class":"\w+","type":"\w+","alias"', "", tree))
-    )
-    named = set(re.findall(r'"column_names":\["([^"]+)"\]', tree))
-    whole_rows = {name.lower() for name in tables} & {name.lower() for name in named}
-    marks = '"error":true|"class":"(STAR|POSITIONAL_REFERENCE)"|"type":"(SHOW_REF|TABLE_FUNCTION|PIVOT)"|"NATURAL"'
-    return bool(whole_rows or re.search(marks + "|information_schema|duckdb_|sqlite_|pg_", tree))
-
-
-def _view_pairs(source: str, columns: Sequence[Column]) -> list[str]:
-    """Returns SQL for the schema and data pairs in each of a row's texts.
-
-    The columns share it, so that DuckDB parses each text once.
-    """
-    texts: Iterable[str] = _SOURCES[source]
-    names = sorted({literal(f"iglu:{column.family}/") for column in columns})
-    if len(names) <= _MOST_SEARCHES:
-        # Stored JSON escapes no character of a URI, so a text that lacks these names need not be parsed.
-        texts = [f"if({' OR '.join(f'contains({text}, {name})' for name in names)}, {text}, NULL)" for text in texts]
-    return list(map(_PAIRS[source], texts))
-
-
-def _view_column(column: Column, pairs: Sequence[str]) -> str:
-    converter = Converter(column, "pair.schema")
-    is_own = converter.has_version(list(column.versions))
-    # To join the lists before filtering them would copy every pair.
-    own = ", ".join(f"list_filter({each}, lambda pair: {is_own})" for each in pairs)
-    records = f"list_transform(list_concat({own}), lambda pair: {converter.convert('pair.data')})"
-    return f"coalesce({records}, [])" if column.source == ENTITY else f"{records}[1]"
 
 
 def _arrow_field(field: Field) -> pa.Field:
@@ -112,7 +49,7 @@ def load_tables(
 ) -> Iterator[pa.Table]:
     """Yields the events with the typed columns, all but `unused`, in place of the JSON ones or after the others.
 
-    JSON fields are strings, as Parquet loads need. Each column costs a query per table, so small tables are joined.
+    JSON fields are strings, as Parquet loads need. Each column has a cost per table, so small tables are joined.
     """
     tables, columns = iter(events), model.filled()
     fields = [_arrow_field(column.field) for column in columns if column.name not in unused]

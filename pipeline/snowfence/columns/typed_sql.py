@@ -27,6 +27,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def named(value: str, name: str, expression: str) -> str:
+    """Returns an expression in which `name` stands for a value that is computed once."""
+    return f"invoke(lambda {name}: {expression}, {value})"
+
+
 def sql_type(field: Field) -> str:
     if field.type == Kind.RECORD:
         kind = f"STRUCT({', '.join(f'{quoted(child.name)} {sql_type(child)}' for child in field.fields)})"
@@ -108,10 +113,7 @@ class Converter:
 
     def _record(self, record: Field, data: str) -> str:
         structure, packed = self._members(record, read := next(self._names), data)
-        if not structure:
-            return packed
-        # A list of one item is how an expression names a value that it uses many times.
-        return f"list_transform([{_parsed(data, structure)}], lambda {read}: {packed})[1]"
+        return named(_parsed(data, structure), read, packed) if structure else packed
 
     def _members(self, record: Field, read: str, data: str) -> tuple[dict[str, Any], str]:
         """Returns what to ask of the JSON reader, and the record made from its answer, `read`."""

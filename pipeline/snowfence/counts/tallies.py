@@ -18,8 +18,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from snowfence.lake.checksums import CheckedFile, SealedWriter, Unreadable
+from snowfence.lake.checksums import CheckedFile, Unreadable
 from snowfence.lake.entries import Kind, Part
+from snowfence.lake.sealing import SealedWriter
 from snowfence.lake.views import Connection, naming_damage, open_duckdb, shown_sql
 from snowfence.model.days import DAY_MS, day_start
 from snowfence.model.errors import SnowfenceError

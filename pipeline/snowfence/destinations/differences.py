@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowfence.columns.typed import JSON_COLUMNS
+from snowfence.columns.model import JSON_COLUMNS
 from snowfence.commit.content import digests_of
 from snowfence.destinations.feeds import FEEDS, LedgerFeed, PartFeed
 from snowfence.destinations.refill import Refill, matching_rows, refills

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowfence.lake.change_log import CHANGES, change_rows
+from snowfence.lake.change_log import change_rows
 from snowfence.lake.entries import Kind, Part, Run
+from snowfence.lake.history_tables import CHANGES, RUNS
 from snowfence.lake.keys import RUN_ENTRIES
 from snowfence.lake.ledger import Snapshot
 from snowfence.lake.rows import read_columns
-from snowfence.lake.views import RUNS
 from snowfence.model import tables
 from snowfence.model.redaction import redact_table
 from snowfence.storage import Store

@@ -10,27 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-import pyarrow as pa
 
 from snowfence.lake.entries import Part, Run
 from snowfence.lake.keys import ADOPTIONS, CHANGE_LOG, PARTS, change_key, run_key
 from snowfence.model.days import DAY_MS, day_start, moment
-from snowfence.model.tables import TIME
 
 if TYPE_CHECKING:
     from snowfence.lake.ledger import Snapshot
-
-CHANGES = pa.schema(
-    [
-        ("commit", pa.int64()),
-        *((name, pa.string()) for name in ("run", "kind")),
-        ("committed", TIME),
-        ("day", pa.date32()),
-        *((name, pa.int64()) for name in ("added", "removed")),
-        ("append_only", pa.bool_()),
-        *((name, TIME) for name in ("first_tstamp", "last_tstamp")),
-    ]
-)
 
 
 class DayChange(msgspec.Struct, frozen=True, array_like=True):

@@ -9,12 +9,10 @@ A file that format 1 wrote has no seal. Each of its columns is checked against P
 
 import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
 from snowfence.model.errors import SnowfenceError
@@ -24,9 +22,9 @@ BLOCK_BYTES = 1 << 16
 REPAIR = "Restore it, or rebuild its day with `snowfence backfill`."
 
 _DIGEST_BYTES = 8
-_MAGIC = b"SNOWSEAL"
-_SEAL_END = struct.Struct("<8sQ8s")  # the footer's digest, the length of the data, and the magic
-_PARQUET_END = struct.Struct("<I4s")  # the length of the footer, and Parquet's magic
+MAGIC = b"SNOWSEAL"
+SEAL_END = struct.Struct("<8sQ8s")  # the footer's digest, the length of the data, and the magic
+PARQUET_END = struct.Struct("<I4s")  # the length of the footer, and Parquet's magic
 
 
 class Unreadable(SnowfenceError):
@@ -44,68 +42,16 @@ def naming_file(uri: str) -> Iterator[None]:
     """Turns a missing file, and Arrow's complaints about a file's content, into `Unreadable`."""
     try:
         yield
-    except (OSError, pa.ArrowInvalid) as error:
-        if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
+    except OSError as error:
+        if error.errno and not isinstance(error, FileNotFoundError):
             raise  # only the system's errors have a number
         raise Unreadable(uri) from None
+    except ValueError as error:
+        from pyarrow import ArrowInvalid  # here, because a query of sealed files starts sooner without Arrow
 
-
-class _Sealer(io.RawIOBase):
-    """Passes a Parquet writer's output on to a file, and inserts the seal before the footer."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._length = file, 0
-        self._block, self._digests = xxhash.xxh3_64(), bytearray()
-        self._ending: bytearray | None = None
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        if self._ending is None:
-            self._write_data(memoryview(data))
-        else:
-            self._ending += data
-        return len(data)
-
-    def _write_data(self, data: memoryview) -> None:
-        self._file.write(data)
-        while data:
-            room = BLOCK_BYTES - self._length % BLOCK_BYTES
-            piece, data = data[:room], data[room:]
-            self._block.update(piece)
-            self._length += len(piece)
-            if len(piece) == room:
-                self._digests += self._block.digest()
-                self._block.reset()
-
-    def finish(self, write_ending: Callable[[], None], appendix: bytes) -> None:
-        """Ends the file with what `write_ending` writes: any last data, and the footer. `appendix` goes between."""
-        self._ending = ending = bytearray()
-        write_ending()
-        start = len(ending) - _PARQUET_END.size - _PARQUET_END.unpack(ending[-_PARQUET_END.size :])[0]
-        self._write_data(memoryview(ending)[:start])
-        self._write_data(memoryview(appendix))
-        if self._length % BLOCK_BYTES:
-            self._digests += self._block.digest()
-        footer = ending[start:]
-        self._file.write(self._digests + _SEAL_END.pack(xxhash.xxh3_64_digest(footer), self._length, _MAGIC) + footer)
-
-
-class SealedWriter(pq.ParquetWriter):
-    """A Parquet writer that seals its file as it closes."""
-
-    def __init__(self, file: BinaryIO, schema: pa.Schema, **options: Any) -> None:
-        self._sealer = _Sealer(file)
-        super().__init__(self._sealer, schema, **options)
-
-    def appendix(self) -> bytes:
-        """Returns bytes that are no part of Parquet, to be stored and sealed after the data."""
-        return b""
-
-    def close(self) -> None:
-        if self.is_open:
-            self._sealer.finish(super().close, self.appendix())
+        if not isinstance(error, ArrowInvalid):
+            raise
+        raise Unreadable(uri) from None
 
 
 class CheckedFile(SeekableReader):
@@ -136,20 +82,22 @@ class CheckedFile(SeekableReader):
 
     def _read_seal(self) -> bool:
         """Verifies the footer, and returns False if the file has no seal."""
-        footer_bytes, _ = _PARQUET_END.unpack(self._stored(self._size - _PARQUET_END.size, self._size))
-        seal_end = self._size - _PARQUET_END.size - footer_bytes - _SEAL_END.size
+        footer_bytes, _ = PARQUET_END.unpack(self._stored(self._size - PARQUET_END.size, self._size))
+        seal_end = self._size - PARQUET_END.size - footer_bytes - SEAL_END.size
         ending = self._stored(max(seal_end, 0), self._size)
-        if not ending.startswith(_MAGIC, _SEAL_END.size - len(_MAGIC)):
+        if not ending.startswith(MAGIC, SEAL_END.size - len(MAGIC)):
             return False
-        digest, self.sealed_bytes, _ = _SEAL_END.unpack_from(ending)
+        digest, self.sealed_bytes, _ = SEAL_END.unpack_from(ending)
         blocks = -(-self.sealed_bytes // BLOCK_BYTES)
         is_whole = self.sealed_bytes + blocks * _DIGEST_BYTES == seal_end
-        if not is_whole or xxhash.xxh3_64_digest(ending[_SEAL_END.size :]) != digest:
+        if not is_whole or xxhash.xxh3_64_digest(ending[SEAL_END.size :]) != digest:
             raise Unreadable(self._uri)
         self._digests = self._stored(self.sealed_bytes, seal_end)
         return True
 
     def _find_columns(self) -> None:
+        import pyarrow.parquet as pq
+
         with naming_file(self._uri):
             self._parquet = pq.ParquetFile(self._file, page_checksum_verification=True)
             for group in range(self._parquet.num_row_groups):

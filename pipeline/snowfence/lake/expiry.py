@@ -1,4 +1,4 @@
-"""How far retention has gone in a lake, and what is left of a row whose record has expired.
+"""How far retention has gone in a lake.
 
 Only `gc` reads the setting and a clock. It turns them into two days in the ledger, which never move back, and which
 every job obeys whatever its own settings and clock. The invariants:
@@ -10,11 +10,9 @@ every job obeys whatever its own settings and clock. The invariants:
 from typing import Literal
 
 import msgspec
-import pyarrow as pa
 
-from snowfence.lake.entries import Kind, Part
+from snowfence.lake.entries import Part
 from snowfence.model.days import ALL_TIME, Window
-from snowfence.model.records import EXPIRED
 
 STRIPPED_KINDS = ("failures", "fixes")  # these hold what was sent, before any enrichment has anonymised it
 
@@ -42,22 +40,3 @@ class Expiry(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def must_strip(self, part: Part) -> bool:
         return part.kind in STRIPPED_KINDS and not part.stripped and self.events_before <= part.day < self.raw_before
-
-
-def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
-    field = table.schema.field(name)
-    return table.set_column(table.column_names.index(name), field, column.cast(field.type))
-
-
-def stripped(kind: Kind, table: pa.Table) -> pa.Table:
-    """Returns failures without their records and offending values, or fixes without the values that they changed."""
-    if kind == "fixes":
-        nothing = pa.nulls(len(table))
-        return _with_column(_with_column(table, "before", nothing), "after", nothing)
-    lists = table["problems"].combine_chunks()
-    problems, fields = lists.values, list(lists.type.value_type)
-    kept = [pa.nulls(len(problems), f.type) if f.name == "value" else problems.field(f.name) for f in fields]
-    cleared = pa.ListArray.from_arrays(lists.offsets, pa.StructArray.from_arrays(kept, fields=fields))
-    table = _with_column(table, "problems", cleared)
-    table = _with_column(table, "format", pa.repeat(EXPIRED, len(table)))
-    return _with_column(table, "raw", pa.repeat(b"", len(table)))  # a null would point to another row's record

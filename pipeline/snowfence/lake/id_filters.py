@@ -21,8 +21,9 @@ import numpy as np
 import pyarrow as pa
 
 from snowfence.lake.anchors import id_hashes
-from snowfence.lake.checksums import CheckedFile, SealedWriter, naming_file
+from snowfence.lake.checksums import CheckedFile, naming_file
 from snowfence.lake.entries import Part
+from snowfence.lake.sealing import SealedWriter
 from snowfence.storage import Store
 
 _COLUMNS = ("event_id", "event_key")

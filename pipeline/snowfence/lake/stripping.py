@@ -6,7 +6,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from snowfence.lake.entries import Part
-from snowfence.lake.expiry import stripped
+from snowfence.lake.expired_rows import stripped
 from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.lake.pinned_names import PublicPaths
 from snowfence.lake.replacements import Replacements

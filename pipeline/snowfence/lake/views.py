@@ -1,4 +1,8 @@
-"""The lake in DuckDB: `events`, `failures`, `fixes`, `incomplete_events`, `runs` and `changes`."""
+"""The lake in DuckDB: `events`, `failures`, `fixes`, `incomplete_events`, `runs` and `changes`.
+
+Importing Arrow and NumPy would be a third of a short query's time, and `events` needs neither. So the modules that use
+them are imported where they are needed.
+"""
 
 import os
 import tempfile
@@ -8,18 +12,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
-from snowfence.columns.typed import view_columns
-from snowfence.lake.change_log import CHANGES, change_rows
-from snowfence.lake.changes import live_slices
+from snowfence.columns.view import reachable_columns, view_columns
 from snowfence.lake.checksums import CheckedFile, naming_file
 from snowfence.lake.entries import ATTACHED, ATTACHED_BY, Kind, Part
 from snowfence.lake.ledger import Snapshot
 from snowfence.model.days import ALL_TIME, Window
-from snowfence.model.redaction import redacted_columns
 from snowfence.model.sql import literal
-from snowfence.model.tables import SCHEMAS, TIME
 from snowfence.storage import Store, split_uri
 from snowfence.storage.duckdb_files import original_error, register_files
 
@@ -29,25 +28,6 @@ ROW_VIEWS = ("events", "failures", "fixes", "incomplete_events")
 
 _PROTOCOL = "lake"
 _REMOTE_THREADS = 16  # DuckDB waits for one read on each thread, so a bucket needs more threads than cores
-
-_COUNTS = ("commit", "records", "events", "failures", "noise", "duplicates", "dropped")
-_GATE = pa.struct(
-    [
-        (name, pa.float64() if name in ("value", "limit") else pa.string())
-        for name in ("gate", "message", "override", "value", "limit", "day", "source")
-    ]
-)
-RUNS = pa.schema(
-    [
-        *((name, pa.string()) for name in ("run", "status")),
-        *((name, pa.int64()) for name in _COUNTS),
-        *((name, pa.string()) for name in ("kind", "target")),
-        *((name, TIME) for name in ("started", "finished")),
-        *((name, pa.string()) for name in ("first_day", "last_day")),
-        *((name, pa.int64()) for name in ("sources", "gained", "lost")),
-        ("gates", pa.list_(_GATE)),
-    ]
-)
 
 
 def duckdb_path(store: Store, name: str) -> str:
@@ -113,6 +93,8 @@ def shown_sql(connection: Connection, store: Store, kind: Kind, parts: Sequence[
             f"ON kept.file_row_number = mask.row AND parse_filename(_file) = parse_filename(mask.file)"
         )
     if not selects:
+        from snowfence.model.tables import SCHEMAS
+
         connection.register(f"_no_{kind}", SCHEMAS[kind].empty_table())
         return f"SELECT * FROM _no_{kind}"
     return " UNION ALL ".join(selects)
@@ -120,6 +102,8 @@ def shown_sql(connection: Connection, store: Store, kind: Kind, parts: Sequence[
 
 def attached_sql(connection: Connection, store: Store, kind: Kind, parts: Sequence[Part]) -> str:
     """Returns SQL for the fixes or incomplete events whose outcomes show. `parts` must include those outcomes."""
+    from snowfence.lake.changes import live_slices
+
     slices = live_slices(part for part in parts if part.kind == kind)
     outcomes = [part for part in parts if part.kind == ATTACHED[kind] and not slices.isdisjoint(live_slices([part]))]
     retired = [
@@ -138,29 +122,30 @@ def attached_sql(connection: Connection, store: Store, kind: Kind, parts: Sequen
     return f"SELECT * FROM ({rows}) SEMI JOIN ({shown}) USING ({', '.join(ATTACHED_BY)})"
 
 
+def _columns_shown(kind: Kind, raw: bool) -> str:
+    from snowfence.model.redaction import redacted_columns
+    from snowfence.model.tables import SCHEMAS
+
+    return "*" if raw else redacted_columns(SCHEMAS[kind])
+
+
 def _view_sql(connection: Connection, store: Store, name: str, parts: Sequence[Part], raw: bool) -> str:
     if name == "events":
         return shown_sql(connection, store, "events", parts)
     if name == "failures":
-        columns = "*" if raw else redacted_columns(SCHEMAS["failures"])
-        return f"SELECT {columns} FROM ({shown_sql(connection, store, 'failures', parts)}) WHERE outcome <> 'duplicate'"
+        rows = shown_sql(connection, store, "failures", parts)
+        return f"SELECT {_columns_shown('failures', raw)} FROM ({rows}) WHERE outcome <> 'duplicate'"
     if name == "incomplete_events":
         return attached_sql(connection, store, "incomplete", parts)
-    columns = "*" if raw else redacted_columns(SCHEMAS["fixes"])
-    return f"SELECT {columns} FROM ({attached_sql(connection, store, 'fixes', parts)})"
+    return f"SELECT {_columns_shown('fixes', raw)} FROM ({attached_sql(connection, store, 'fixes', parts)})"
 
 
-def connect_parts(
-    store: Store, parts: Sequence[Part], *, raw: bool = False, views: Sequence[str] = ("events", "failures")
-) -> Connection:
+def connect_parts(store: Store, parts: Sequence[Part]) -> Connection:
+    """Opens `events`, without its typed columns, and `failures` over some parts."""
     connection = open_duckdb(store)
-    for name in views:
-        connection.execute(f"CREATE VIEW {name} AS {_view_sql(connection, store, name, parts, raw)}")
+    for name in ("events", "failures"):
+        connection.execute(f"CREATE VIEW {name} AS {_view_sql(connection, store, name, parts, raw=False)}")
     return connection
-
-
-def runs_table(snapshot: Snapshot) -> pa.Table:
-    return pa.Table.from_pylist([run.summary() for run in snapshot.runs()], RUNS)
 
 
 def connect(
@@ -171,17 +156,20 @@ def connect(
     Given the query to come, only the views and typed columns that it could name are made, which is quicker.
     """
     names = [name for name in (*ROW_VIEWS, "runs", "changes") if query is None or name in query.lower()]
-    views = [name for name in names if name in ROW_VIEWS]
-    connection = connect_parts(
-        snapshot.lake.store, snapshot.parts(window=window) if views else [], raw=raw, views=views
-    )
-    if "events" in names and (typed := view_columns(snapshot.columns, query)):
-        for name in {"events", "incomplete_events"}.intersection(names):
-            connection.execute(f"ALTER VIEW {name} RENAME TO _{name}")
-            connection.execute(f"CREATE VIEW {name} AS SELECT *, {', '.join(typed)} FROM _{name}")
+    views, store = [name for name in names if name in ROW_VIEWS], snapshot.lake.store
+    connection, parts = open_duckdb(store), snapshot.parts(window=window) if views else []
+    typed = view_columns(reachable_columns(connection, snapshot.columns, query)) if "events" in names else []
+    for name in views:
+        rows = _view_sql(connection, store, name, parts, raw)
+        if typed and name in ("events", "incomplete_events"):
+            rows = f"SELECT *, {', '.join(typed)} FROM ({rows})"
+        connection.execute(f"CREATE VIEW {name} AS {rows}")
     if "runs" in names:
+        from snowfence.lake.history_tables import runs_table
+
         connection.register("runs", runs_table(snapshot))
     if "changes" in names:
-        rows = [row for row in change_rows(snapshot) if str(row["day"]) in window]
-        connection.register("changes", pa.Table.from_pylist(rows, CHANGES))
+        from snowfence.lake.history_tables import changes_table
+
+        connection.register("changes", changes_table(snapshot, window))
     return connection

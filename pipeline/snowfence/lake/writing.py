@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from snowfence.lake.anchors import anchor_spans, joined_spans, longest_wait
-from snowfence.lake.checksums import SealedWriter
 from snowfence.lake.data_files import file_name
 from snowfence.lake.entries import ATTACHED, EVENT_KINDS, Counts, Kind, Part, Slice
-from snowfence.lake.expiry import STRIPPED_KINDS, stripped
+from snowfence.lake.expired_rows import stripped
+from snowfence.lake.expiry import STRIPPED_KINDS
 from snowfence.lake.id_filters import FilteredWriter
+from snowfence.lake.sealing import SealedWriter
 from snowfence.lake.spans import Span
 from snowfence.lake.strays import EventsWriter
 from snowfence.model.days import DAY_MS, day_name

@@ -20,7 +20,8 @@ from snowfence.sheets.grid import Grid
 from snowfence.sheets.marked import marked_copy
 from snowfence.sheets.read import read_grids
 from snowfence.sheets.submissions import Submission, status_of
-from snowfence.sheets.tables import Mode, Table, type_name
+from snowfence.sheets.table_rows import type_name
+from snowfence.sheets.tables import Mode, Table
 from snowfence.sheets.trial import Trial, try_sheet
 
 APPROVABLE = ("waiting", "quarantined", "rolled_back")

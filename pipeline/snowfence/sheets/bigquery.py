@@ -14,7 +14,8 @@ from snowfence.lake.ledger import Lake, Snapshot
 from snowfence.model.errors import UsageError
 from snowfence.model.settings import Settings
 from snowfence.sheets.submissions import Submission, find
-from snowfence.sheets.tables import LINEAGE, Load, Table, read_rows
+from snowfence.sheets.table_rows import read_rows
+from snowfence.sheets.tables import LINEAGE, Load, Table
 
 if TYPE_CHECKING:
     from snowfence.destinations.bigquery.layout import Schema

@@ -7,7 +7,8 @@ from snowfence.sheets.check import Report
 from snowfence.sheets.findings import Change, Choices, Finding, count, named
 from snowfence.sheets.grid import box_name, parse_box
 from snowfence.sheets.rows import duplicates
-from snowfence.sheets.tables import TYPES, Table, type_name
+from snowfence.sheets.table_rows import TYPES, type_name
+from snowfence.sheets.tables import Table
 
 _WIDER = {("integer", "number"), ("date", "datetime")}  # the second holds every value of the first
 _NOUNS = {"text": "text", "integer": "numbers", "number": "numbers", "boolean": "true or false"}

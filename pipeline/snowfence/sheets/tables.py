@@ -4,24 +4,14 @@ import re
 from typing import Any, Literal
 
 import msgspec
-import pyarrow as pa
 
 from snowfence.lake.keys import SHEET_TABLES
 from snowfence.lake.ledger import Snapshot
 from snowfence.model.errors import UsageError
 from snowfence.sheets.findings import Choices
-from snowfence.storage import Store
 
 Mode = Literal["replace", "append"]
 
-TYPES = {
-    "text": pa.string(),
-    "integer": pa.int64(),
-    "number": pa.float64(),
-    "boolean": pa.bool_(),
-    "date": pa.date32(),
-    "datetime": pa.timestamp("us"),
-}
 LINEAGE = {"_run_id": "text", "_source": "text", "_sheet": "text", "_row": "integer"}
 """No header can become one of these, since a column's name starts with a letter."""
 
@@ -44,10 +34,6 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True):
     def rows(self) -> int:
         return sum(load.rows for load in self.loads)
 
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.schema([(name, TYPES[kind]) for name, kind in (*self.columns, *LINEAGE.items())])
-
 
 def table_name(text: str) -> str:
     name = text.strip().lower()
@@ -60,24 +46,8 @@ def table_name(text: str) -> str:
     return name
 
 
-def type_name(kind: pa.DataType) -> str:
-    return "datetime" if pa.types.is_timestamp(kind) else next(name for name, own in TYPES.items() if own == kind)
-
-
 def tables(snapshot: Snapshot) -> dict[str, Table]:
     return dict(snapshot.scan(SHEET_TABLES, Table))
-
-
-def read_rows(store: Store, table: Table, loads: tuple[Load, ...] | None = None) -> pa.Table:
-    """Returns the rows of some loads, by default all, with the table's present columns and types."""
-    from snowfence.lake.rows import read_columns
-
-    schema, parts = table.schema, []
-    for load in table.loads if loads is None else loads:
-        part = read_columns(store, load.file)
-        columns = [part[f.name] if f.name in part.column_names else pa.nulls(len(part)) for f in schema]
-        parts.append(pa.table([column.cast(f.type) for column, f in zip(columns, schema, strict=True)], schema))
-    return pa.concat_tables([schema.empty_table(), *parts])
 
 
 def add_views(connection: Any, snapshot: Snapshot, query: str | None = None) -> None:

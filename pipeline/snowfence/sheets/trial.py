@@ -20,7 +20,8 @@ from snowfence.sheets.grid import Misstated, Unreadable
 from snowfence.sheets.marked import marked_copy
 from snowfence.sheets.read import read_grids
 from snowfence.sheets.submissions import Result, Submission
-from snowfence.sheets.tables import Load, Mode, Table, read_rows
+from snowfence.sheets.table_rows import read_rows
+from snowfence.sheets.tables import Load, Mode, Table
 
 
 @dataclass
