@@ -22,7 +22,7 @@ from snowfence.model.sql import literal
 
 _FEW_ENTITIES = 1024  # converting this many takes about as long as starting a query
 _SHARING = 32  # the most columns in one query. Each takes about 300 kB while it runs
-_KEPT_QUERIES = 128
+_KEPT_QUERIES = 32  # one that many columns share keeps about a megabyte
 
 
 class Filling(NamedTuple):
