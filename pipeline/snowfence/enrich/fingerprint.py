@@ -1,12 +1,13 @@
 """Event fingerprint: a digest of an event's parameters, the same for every retry of it."""
 
-import hashlib
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cryptography.hazmat.primitives import hashes
 
 from snowfence.enrich.batch import NO_TEXT, Enrichment, Events, rows_where
 from snowfence.enrich.config import Config, Options
@@ -30,19 +31,21 @@ def _texts(columns: dict[str, pa.Array], size: int) -> pa.Array:
 
 def build(config: Config) -> Enrichment:
     parameters = config.read(_Parameters)
-    digest, excluded = getattr(hashlib, parameters.hash_algorithm.lower()), parameters.exclude_parameters
+    excluded = parameters.exclude_parameters
+    # This library brings its own OpenSSL, whose MD5 is quicker than that of the older ones under `hashlib`.
+    digest = partial(hashes.Hash.hash, getattr(hashes, parameters.hash_algorithm)())
 
     def enrich(events: Events) -> None:
         texts = _texts(
             {name: found for name, found in events.param_columns.items() if name not in excluded}, events.size
         )
         _, offsets, buffer = texts.buffers()
-        data, bounds = memoryview(buffer), np.frombuffer(offsets, np.int32, events.size + 1).tolist()
-        found = [digest(data[start:end]).hexdigest() for start, end in pairwise(bounds)]
+        data, bounds = memoryview(buffer).cast("B"), np.frombuffer(offsets, np.int32, events.size + 1).tolist()
+        found = [digest(data[start:end]).hex() for start, end in pairwise(bounds)]
         for row in rows_where(events.irregular) if events.irregular is not None else ():
             pairs = sorted(events.params[row].items())
             text = "".join(f"{name}{_MARK}{value}{_MARK}" for name, value in pairs if name not in excluded)
-            found[row] = digest(text.encode()).hexdigest()
+            found[row] = digest(text.encode()).hex()
         events["event_fingerprint"] = pa.array(found, pa.string())
 
     return enrich

@@ -28,18 +28,9 @@ _UNREADABLE = {
 }
 
 
-class _Gzip:
-    """zlib-ng's decompressor with the interface of bz2's."""
-
-    def __init__(self) -> None:
-        self._member = zlib_ng.decompressobj(wbits=31)
-        self.needs_input, self.eof, self.unused_data = True, False, b""
-
-    def decompress(self, data: bytes, max_length: int) -> bytes:
-        member = self._member
-        chunk = member.decompress(data or member.unconsumed_tail, max_length)
-        self.needs_input, self.eof, self.unused_data = len(chunk) < max_length, member.eof, member.unused_data
-        return chunk
+def _gzip_member() -> Any:
+    """Returns the decompressor that has the interface of bz2's. `decompressobj` copies its output as that grows."""
+    return zlib_ng._ZlibDecompressor(wbits=31)
 
 
 class _Zstd:
@@ -66,7 +57,7 @@ class _Zstd:
 def read_chunks(stream: IO[bytes], magic: bytes) -> Iterator[bytes]:
     """`magic` is the start of the file, ten bytes or more."""
     if magic.startswith(b"\x1f\x8b\x08"):
-        chunks = _members(stream, "gzip", _Gzip)
+        chunks = _members(stream, "gzip", _gzip_member)
     elif _BZIP2.match(magic):
         chunks = _members(stream, "bzip2", bz2.BZ2Decompressor)
     elif _ZSTD.match(magic):
