@@ -12,7 +12,7 @@ from snowfence.model.outcomes import Problem
 from snowfence.model.records import Params
 from snowfence.model.tables import EVENTS
 
-NO_TEXT = pa.scalar(None, pa.string())
+NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("", pa.string())
 
 
 @dataclass(slots=True)
@@ -75,6 +75,7 @@ def clean_text(column: pa.Array) -> pa.Array:
     data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
     if data.size and (data.min() < 0x20 or (data == 0x7F).any()):
         column = pc.replace_substring_regex(pc.replace_substring(column, "\t", "    "), "[[:cntrl:]]", "")
-    elif np.count_nonzero(byte_lengths(column)) == len(column) - column.null_count:
+    elif byte_lengths(column).all():
         return column
-    return pc.if_else(pc.equal(column, ""), NO_TEXT, column)
+    is_empty = pc.equal(column, _EMPTY)
+    return pc.if_else(is_empty, NO_TEXT, column) if is_empty.true_count else column

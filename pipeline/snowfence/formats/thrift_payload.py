@@ -65,27 +65,27 @@ def _layout() -> list[Any]:
 _LAYOUT = _layout()
 
 
-class _Input:
-    """What the decoder asks of a protocol and its transport. Thrift's own classes take longer to make than to use."""
+class _Transport(msgspec.Struct, gc=False):
+    """What the decoder asks of a transport. Thrift's own classes take longer to make than to use."""
 
-    __slots__ = ("cstringio_buf",)
-    string_length_limit, container_length_limit = None, MAX_HEADERS
     cstringio_buf: io.BytesIO
 
-    @property
-    def trans(self) -> "_Input":
-        return self
-
-    def cstringio_refill(self, partial: bytes, wanted: int) -> None:
+    @staticmethod
+    def cstringio_refill(partial: bytes, wanted: int) -> None:
         raise EOFError
+
+
+class _Protocol(msgspec.Struct, gc=False):
+    trans: _Transport
+    string_length_limit: int | None = None
+    container_length_limit: int = MAX_HEADERS
 
 
 def read_whole(data: bytes) -> Payload | None:
     """Returns the payload if the bytes are exactly one struct. Of a field that comes twice, the last is kept."""
-    payload, source = Payload(), _Input()
-    source.cstringio_buf = io.BytesIO(data)
+    payload, source = Payload(), io.BytesIO(data)
     try:
-        decode_binary(payload, source, _LAYOUT)
+        decode_binary(payload, _Protocol(_Transport(source)), _LAYOUT)
     except (EOFError, TypeError, ValueError, OverflowError, TException):
         return None
-    return payload if source.cstringio_buf.tell() == len(data) else None
+    return payload if source.tell() == len(data) else None
