@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from ipaddress import IPv6Address
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = r"\.".join([_OCTET] * 4)  # which is quicker to match than a repeated group
 _PORT = r"(?::(?:\d+|_[\w.-]+))?"  # RFC 7239 lets a proxy obfuscate it
 _FIRST_HOP = re.compile(
-    rf'\s*"?(?:((?:{_OCTET}\.){{3}}{_OCTET}){_PORT}|\[([0-9a-f:.]{{2,45}})\]{_PORT}|([0-9a-f:.]{{2,45}}))"?(?:[\s,]|$)',
+    rf'\s*"?(?:({_IPV4}){_PORT}|\[([0-9a-f:.]{{2,45}})\]{_PORT}|([0-9a-f:.]{{2,45}}))"?(?:[\s,]|$)',
     re.ASCII,
 )
 _PARAMETER = re.compile(r'([^\s;,="]*+)\s*+=?\s*+("(?:[^"\\]|\\.)*+"?|[^\s;,]*+)[\s;,]*+')

@@ -18,7 +18,7 @@ def tune_process() -> None:
     # Arrow's allocator would return each batch's memory to the system, and fault it in again for the next.
     # A much longer delay adds 100 MB to the peak. So does sharing the C library's allocator, because Arrow's
     # aligned buffers fragment it.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     _keep_freed_memory()
     # Imports and batches make many objects and few cycles, so looking for those is mostly wasted, as it is at exit.
     gc.set_threshold(RARELY)
