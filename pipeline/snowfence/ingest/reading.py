@@ -31,7 +31,7 @@ from snowfence.model.records import Record
 from snowfence.storage import Store, split_uri
 from snowfence.storage.ahead import opened_ahead
 
-BATCH_BYTES = 20 << 20  # A batch has a fixed cost of several milliseconds, and needs seven times this in memory.
+BATCH_BYTES = 24 << 20  # A batch has a fixed cost of several milliseconds, and needs seven times this in memory.
 BATCH_RECORDS = 8192
 
 

@@ -16,7 +16,7 @@ def tune_process() -> None:
     # Nothing here multiplies matrices, and an idle thread per core costs start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's allocator would return each batch's memory to the system, and fault it in again for the next.
-    # A much longer delay adds 100 MB to the peak. So does sharing the C library's allocator, because Arrow's
+    # Never returning it adds 60 MB to the peak. Sharing the C library's allocator adds more, because Arrow's
     # aligned buffers fragment it.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     _keep_freed_memory()
