@@ -10,8 +10,7 @@ nothing arrives, single pulls ask as well. They show an outage, and several empt
 import os
 import queue
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -30,7 +29,7 @@ import grpc
 from google.api_core import exceptions
 from google.api_core.grpc_helpers import wrap_errors
 from google.cloud.pubsub_v1 import SubscriberClient
-from google.cloud.pubsub_v1.subscriber.scheduler import ThreadScheduler
+from google.cloud.pubsub_v1.subscriber.scheduler import Scheduler
 from google.cloud.pubsub_v1.types import FlowControl
 from google.pubsub_v1 import PullRequest
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
@@ -58,6 +57,23 @@ def _client() -> SubscriberClient:
         channel = grpc.insecure_channel(host, [("grpc.max_receive_message_length", -1)])
         return SubscriberClient(transport=SubscriberGrpcTransport(channel=channel))
     return SubscriberClient(credentials=google.credentials(_EMULATOR))
+
+
+class _AtOnce(Scheduler):
+    """Calls back on the client's own thread. A pool would cost more than the callback, which only queues a message."""
+
+    def __init__(self) -> None:
+        self._requests: queue.Queue[Any] = queue.Queue()
+
+    @property
+    def queue(self) -> Any:
+        return self._requests
+
+    def schedule(self, callback: Callable[..., Any], *args: Any, **keywords: Any) -> None:
+        callback(*args, **keywords)
+
+    def shutdown(self, await_msg_callbacks: bool = False) -> list[Any]:
+        return []
 
 
 class Subscription:
@@ -145,8 +161,7 @@ class Subscription:
     @contextmanager
     def _streaming(self) -> Iterator[Any]:
         """Keeps a streaming pull open. What has arrived when it closes is gathered for the next archive."""
-        scheduler = ThreadScheduler(ThreadPoolExecutor(1))
-        pull = self._client.subscribe(self.name, self._arrived.put, FLOW, scheduler, await_callbacks_on_shutdown=True)
+        pull = self._client.subscribe(self.name, self._arrived.put, FLOW, _AtOnce())
         try:
             yield pull
         finally:
