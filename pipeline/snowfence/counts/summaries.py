@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -88,11 +89,15 @@ class Summary:
             self._labelled = self._counted
 
     def recount(self, parts: Sequence[Part], where: str) -> None:
-        """Makes the table `recounted`, like `counts`, of the stored rows that meet `where`. Call it inside `at`."""
+        """Makes the table `recounted` of the stored rows that meet `where`. Call it inside `at`.
+
+        It is like `counts`, but with no `messages`, which only a search needs.
+        """
+        shape = replace(self._shape, texts={**self._shape.texts, "messages": "NULL"})
         self._connection.execute("CREATE OR REPLACE TEMP TABLE recounted AS FROM counts LIMIT 0")
         for some in batches(parts):
             shown = shown_sql(self._connection, self._store, self._shape.kind, some, named=True)
-            counted = self._shape.sql(f"SELECT * FROM ({with_messages(shown)}) WHERE {where}", some)
+            counted = shape.sql(f"SELECT * FROM ({with_messages(shown)}) WHERE {where}", some)
             self._connection.execute(f"INSERT INTO recounted {self._as_counts} ({counted})")
 
     def _update(self, parts: dict[int, Part]) -> None:

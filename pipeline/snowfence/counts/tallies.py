@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -74,7 +73,9 @@ class Shape:
 
 
 # The failures of one cause can be described differently, as when one value is null and another is a string.
-MESSAGES = "array_to_string(list_sort(list_distinct([p.message FOR p IN problems])), chr(10))"
+# Sorting them, or `list_distinct`, would take a third of the whole count's time.
+_ADD_IF_NEW = "CASE WHEN contains(texts, text) THEN texts ELSE concat(texts, chr(10), text) END"
+MESSAGES = f"list_reduce([p.message FOR p IN problems], lambda texts, text: {_ADD_IF_NEW}, '')"
 _LABELS = {name: name for name in ("app_id", "v_tracker", "event", "run_id")}
 FAILURES = Shape("failures", {"outcome": "outcome", "cause": "cause", **_LABELS, "messages": MESSAGES})
 VOLUME = Shape("events", _LABELS)
@@ -131,7 +132,7 @@ class Tallies:
                 table = self.connection.sql(self.shape.sql(rows, some)).to_arrow_table()
             days = table["hour"].to_numpy() // DAY_MS * DAY_MS
             for day in dict.fromkeys(part.day for part in some):
-                yield day, table.take(np.flatnonzero(days == day_start(day))).cast(self.shape.schema)
+                yield day, table.filter(days == day_start(day)).cast(self.shape.schema)
 
     def joined(self, tables: Iterable[pa.Table]) -> pa.Table:
         return pa.concat_tables(list(tables) or [self.shape.empty])

@@ -39,6 +39,8 @@ _OUTCOMES = [outcome.value for outcome in Outcome]
 EVENT, COPY = _OUTCOMES.index(Outcome.EVENT), _OUTCOMES.index(Outcome.DUPLICATE)
 
 _UNIQUE = {"event_key", "event_id", "event_fingerprint", "contexts", "unstruct_event", "raw", "record"}
+# Parquet goes by the paths of a nested column's leaves.
+_IN_PROBLEMS = [f"problems.list.element.{name}" for name in ("code", "field", "message", "schema", "path", "value")]
 _FILTERED = ["collector_tstamp", "derived_tstamp", "app_id", "event", "event_name", "run_id", "cause", "outcome"]
 
 
@@ -50,12 +52,13 @@ def _writer_for(schema: pa.Schema) -> type[SealedWriter]:
 
 def parquet_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
     """Returns a writer of one of the lake's Parquet files, which adds the checksums that its readers verify."""
+    repeating = [f.name for f in schema if f.name not in _UNIQUE and not pa.types.is_timestamp(f.type)]
     return _writer_for(schema)(
         file,
         schema,
         compression="zstd",
         compression_level=1,
-        use_dictionary=[f.name for f in schema if f.name not in _UNIQUE and not pa.types.is_timestamp(f.type)],
+        use_dictionary=[*repeating, *_IN_PROBLEMS],
         write_statistics=_FILTERED,
         write_page_checksum=True,
         store_schema=False,
