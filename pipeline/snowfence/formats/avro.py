@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
@@ -24,7 +25,8 @@ _SCHEMA = {
     ],
 }
 _SUBSCRIPTION_SCHEMAS = ("PubsubMessage", "PubsubMessageWithMetadata")
-_MAX_HEADER_BYTES = MIB
+_MAX_HEADER_BYTES = _BLOCK_BYTES = MIB
+_LEVEL = 2  # of compression. Level 1 makes an archive a quarter larger
 _YEAR_10000 = 253_402_300_800_000
 # fastavro has no error of its own for damage: it raises whatever the bytes lead it to.
 _DAMAGE: tuple[Any, ...] = (
@@ -41,9 +43,19 @@ class Message(NamedTuple):
 
 
 def write_archive(file: IO[bytes], messages: Iterable[tuple[bytes, str, int]]) -> None:
-    rows = (Message(*message)._asdict() for message in messages)
-    metadata = {_VERSION_KEY: _VERSION}
-    fastavro.writer(file, _SCHEMA, rows, "deflate", 1 << 20, metadata, codec_compression_level=1)
+    """fastavro writes the header and the rows. The blocks are packed here, since its zlib is half as fast."""
+    marker, schema, rows = os.urandom(16), fastavro.parse_schema(_SCHEMA), iter(messages)
+    fastavro.writer(file, _SCHEMA, [], "deflate", metadata={_VERSION_KEY: _VERSION}, sync_marker=marker)
+    while True:
+        block, count = io.BytesIO(), 0
+        while block.tell() < _BLOCK_BYTES and (row := next(rows, None)):
+            fastavro.schemaless_writer(block, schema, Message(*row)._asdict())
+            count += 1
+        if not count:
+            return
+        fastavro.schemaless_writer(file, "long", count)
+        fastavro.schemaless_writer(file, "bytes", zlib_ng.compress(block.getbuffer(), _LEVEL, -zlib_ng.MAX_WBITS))
+        file.write(marker)
 
 
 def read_messages(file: IO[bytes]) -> Iterator[tuple[bytes, int | None]]:
