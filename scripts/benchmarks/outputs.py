@@ -126,4 +126,10 @@ def diff(args: argparse.Namespace) -> None:
         backfill = ("backfill", "--all", "--stage", "--enrichments", none, "--schemas", CENTRAL)
         measure(1, *SNOWFENCE, *backfill, *common)
         cost, _ = measure(job.events, *SNOWFENCE, "diff", "last", *common)
-    print(f"diff of {job.events:,} events: {cost.cpu:.1f} CPU seconds, {cost.peak:,.0f} MB")
+        print(f"diff of {job.events:,} events: {cost.cpu:.1f} CPU seconds, {cost.peak:,.0f} MB", flush=True)
+        # The lake's own events, as enriched TSV, stand in for Snowplow's.
+        measure(1, *SNOWFENCE, "export", "--out", theirs := lake.with_name("enriched.tsv"), *common)
+        cost, days = measure(job.events, *SNOWFENCE, "diff", "--snowplow", theirs, *common)
+    if differing := [day["day"] for day in days if day["gained"] or day["lost"] or day["changed"]]:
+        sys.exit(f"On {differing[0]} the lake differs from its own export.")
+    print(f"diff --snowplow of {sum(day['same'] for day in days):,}: {cost.cpu:.1f} CPU seconds, {cost.peak:,.0f} MB")

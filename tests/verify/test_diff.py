@@ -1,9 +1,13 @@
 """A large day is compared in slices of time."""
 
+import codecs
+import gzip
 import random
 
-from snowfence.verify import diff
-from tests.support.project import Project, broken, hit, item, without_beam
+from snowfence.model.fields import BY_COLUMN
+from snowfence.verify import diff, snowplow_events
+from tests.support.logs import event, tomcat
+from tests.support.project import NOON, Project, broken, hit, item, without_beam
 
 
 def test_slices_add_up_to_the_day(tmp_path, monkeypatch):
@@ -51,3 +55,27 @@ def test_events_are_paired_whatever_their_order_in_the_files(tmp_path, monkeypat
     assert [(int(each["event_id"][-12:], 16) % 3, each["before"], each["after"]) for each in apps] == [
         (1, "app1", "new")
     ] * 3
+
+
+def test_snowplows_events_are_paired_across_files_slices_and_hours(tmp_path, monkeypatch):
+    without_beam(monkeypatch)
+    monkeypatch.setattr(diff, "BY_ID_ROWS", 16)
+    monkeypatch.setattr(diff, "SLICE_ROWS", 40)
+    monkeypatch.setattr(snowplow_events, "_BATCH_BYTES", 8000)
+    project = Project(tmp_path)
+    # Each id is used twice, hours apart.
+    project.write("a.log", [tomcat(event(n % 25, page=f"Page {n}"), ms=NOON + n * 600_000) for n in range(50)])
+    project.run()
+    project.text("export", "--out", tmp_path / "all.tsv")
+    lines = [line for line in (tmp_path / "all.tsv").read_bytes().splitlines() if b"Page 49\t" not in line]
+    lines = [line.replace(b"Page 30\t", b"Other\t") for line in random.Random(1).sample(lines, 49)]
+    next_day = lines[0].replace(b"2024-03-05", b"2024-03-06")
+    (theirs := tmp_path / "theirs").mkdir()
+    (theirs / "a.tsv").write_bytes(codecs.BOM_UTF8 + b"\r\n".join(["\t".join(BY_COLUMN).encode(), *lines[:20]]))
+    (theirs / "b.gz").write_bytes(gzip.compress(b"\n\n".join([*lines[20:], next_day, b""])))
+    days = project.lines("diff", "--snowplow", theirs)
+    counts = [[day[name] for name in ("gained", "lost", "changed", "same", "columns")] for day in days]
+    assert counts == [[1, 0, 1, 48, {"page_title": 1}], [0, 1, 0, 0, {}]]
+
+    (theirs / "b.gz").write_bytes(gzip.compress(lines[20])[:-9])
+    assert "cut off" in project.text("diff", "--snowplow", theirs, code=2)

@@ -4,15 +4,14 @@ Events are first matched on a few narrow columns. Only then are whole rows read,
 Arrow reads them, because DuckDB takes some hundreds of megabytes to scan so many columns.
 """
 
-import glob
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
-import duckdb
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -30,12 +29,13 @@ from snowfence.model.days import Window
 from snowfence.model.errors import UsageError
 from snowfence.model.fields import BY_COLUMN, FIELDS, Kind
 from snowfence.model.redaction import redact_field
-from snowfence.model.sql import literal
 from snowfence.model.tables import EVENTS
 from snowfence.storage import Store
+from snowfence.verify.snowplow_events import SnowplowEvents
 
 EXAMPLES = 3
 SLICE_ROWS = 200_000  # matched at once, old and new together
+BY_ID_ROWS = 40_000  # in memory at once where events are matched by id, which takes wider columns
 PAIRS_AT_ONCE = 6144  # whose whole rows are in memory
 BATCH_ROWS = 1024  # decoded at once
 
@@ -46,12 +46,7 @@ _ARRIVAL = (
     "collector_tstamp", "dvce_sent_tstamp", "dvce_created_tstamp", "page_url", "domain_userid", "event_fingerprint",
 )  # fmt: skip
 
-_SQL_TYPES = {
-    **dict.fromkeys((Kind.INT, Kind.WIDTH, Kind.HEIGHT), "INTEGER"),
-    **dict.fromkeys((Kind.DECIMAL, Kind.FLOAT), "DOUBLE"),
-    Kind.BOOL: "BOOLEAN",
-    Kind.TIME: "TIMESTAMPTZ",
-}
+_PAIRING_MEMORY = "128MB"  # beyond which DuckDB works on disk
 
 
 class Example(msgspec.Struct):
@@ -220,62 +215,66 @@ def diff_states(before: Snapshot, after: Snapshot, window: Window, *, raw: bool 
         for day, (old, new) in sorted(days.items()):
             comparison = _Comparison(day, ["etl_tstamp"], partial(_fate, connection, store, new), raw)
             # Rows with one key have one time, so a day is matched a slice of time at a time, in flat memory.
-            for span in _time_slices([part for part in (*old, *new) if part.kind == "events"]):
+            for span in _time_slices([*old, *new], SLICE_ROWS):
                 comparison.add(_lake_side(store, old, span), _lake_side(store, new, span))
             yield comparison.found
 
 
-def _whole_span(parts: Sequence[Part]) -> Span:
-    return min((part.span[0] for part in parts), default=0), max((part.span[1] for part in parts), default=0)
+def _time_slices(parts: Sequence[Part], rows: int) -> list[Span]:
+    """Returns spans of time that cover the parts' events, with about so many rows in each."""
+    parts = [part for part in parts if part.kind == "events"]
+    whole = min((part.span[0] for part in parts), default=0), max((part.span[1] for part in parts), default=0)
+    return [(start, stop - 1) for start, stop in pairwise(cut(parts, whole, rows))]
 
 
-def _time_slices(parts: Sequence[Part]) -> list[Span]:
-    return [(start, stop - 1) for start, stop in pairwise(cut(parts, _whole_span(parts), SLICE_ROWS))]
+def _writing(table: str, piece: int) -> str:
+    """Returns the start of SQL that writes a piece of a table. Piece 0 makes the table anew."""
+    return f"INSERT INTO {table}" if piece else f"CREATE OR REPLACE TABLE {table} AS"
 
 
-def _load_snowplow(connection: Connection, files: Sequence[LogFile]) -> None:
-    for store in {file.store.root: file.store for file in files}.values():
-        store.attach(connection)
-    paths = ", ".join(literal(glob.escape(file.uri)) for file in files)
-    text = ", ".join(f"'{field.column}': 'VARCHAR'" for field in FIELDS)
-    typed = ", ".join(f"CAST({f.column} AS {_SQL_TYPES.get(f.kind, 'VARCHAR')}) AS {f.column}" for f in FIELDS)
-    options = "delim = '\t', quote = '', escape = '', header = false, auto_detect = false, hive_partitioning = false"
-    try:
-        connection.execute(f"""
-            CREATE TEMP TABLE snowplow AS SELECT {typed}
-            FROM read_csv([{paths}], columns = {{{text}}}, {options}, max_line_size = 33554432)
-            WHERE collector_tstamp IS DISTINCT FROM 'collector_tstamp' AND concat(*COLUMNS(*)) <> ''""")
-    except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
-        found = "; ".join(line for line in str(error).splitlines()[:3] if line and not line.startswith("Original Line"))
-        raise UsageError(
-            f"These are not Snowplow's enriched events, 131 values to a line between tabs ({found})."
-        ) from None
-    columns = ", ".join(field.column for field in FIELDS if field.kind is Kind.JSON)
-    query = f"SELECT count(*), count(*) FILTER (starts_with(coalesce({columns}), '\"')) FROM snowplow"
-    ((events, quoted),) = connection.execute(query).fetchall()
-    if quoted:
-        raise UsageError("These files have quoted values, as a spreadsheet saves them. Use those that Snowplow wrote.")
-    if not events:
-        raise UsageError("Snowplow's files hold no events, so there is nothing to compare. Check the path.")
+class _Pairing:
+    """Pairs Snowplow's events with the lake's by id, a day at a time, since those that share one may be hours apart."""
 
+    def __init__(self, connection: Connection, theirs: SnowplowEvents, files: Sequence[LogFile]) -> None:
+        self._connection, self._theirs = connection, theirs
+        connection.execute(f"SET memory_limit = '{_PAIRING_MEMORY}'; SET threads = 1")
+        self._fill("theirs", (events.select(["event_id", *_ARRIVAL, "offset"]) for events in theirs.take_in(files)))
 
-def _paired_by_id(connection: Connection, index: pa.Table) -> pa.Table:
-    """Returns an index whose pairs are made from event ids. It must have the columns of `_ARRIVAL`."""
-    arrival = ", ".join(_ARRIVAL)
-    pair = f"concat(event_id, '/', row_number() OVER (PARTITION BY event_id ORDER BY {arrival}))"
-    paired = connection.from_arrow(index).select(f"{pair} AS pair, event_id, part, row")
-    return paired.order("part, row").to_arrow_table().combine_chunks()
+    def _fill(self, name: str, tables: Iterable[pa.Table]) -> None:
+        # The texts only break ties, for which any order will do that is the same on both sides.
+        digests = ", ".join(f"hash({name}) AS {name}" for name in _ARRIVAL if BY_COLUMN[name].kind is not Kind.TIME)
+        for number, table in enumerate(tables):
+            self._connection.register("more", table)
+            self._connection.execute(f"{_writing(name, number)} SELECT * REPLACE ({digests}) FROM more")
+            self._connection.unregister("more")
 
+    def days(self) -> list[str]:
+        rows = self._connection.execute("SELECT DISTINCT collector_tstamp::DATE::TEXT FROM theirs ORDER BY 1")
+        return [day for (day,) in rows.fetchall()]
 
-def _snowplow_side(connection: Connection, day: str) -> _Side:
-    def read(index: pa.Table) -> pa.Table:
-        query = "SELECT snowplow.* FROM wanted JOIN snowplow ON snowplow.rowid = wanted.row ORDER BY place"
-        connection.register("wanted", pa.table({"row": index["row"], "place": np.arange(len(index))}))
-        return connection.sql(query).to_arrow_table()
+    def _pair(self, day: str) -> None:
+        """Makes the table `pairs`, a share of the ids at a time. A large join would exceed DuckDB's memory."""
+        theirs = f"(FROM theirs WHERE collector_tstamp::DATE = '{day}')"
+        ((rows,),) = self._connection.sql(f"SELECT (SELECT count(*) FROM {theirs}) + count(*) FROM ours").fetchall()
+        place = f"row_number() OVER (PARTITION BY event_id ORDER BY {', '.join(_ARRIVAL)})"
+        pair, shares = f"concat(event_id, '/', {place}) AS pair, event_id", rows // SLICE_ROWS + 1
+        for share in range(shares):
+            where = f"WHERE hash(event_id) % {shares} = {share}"
+            self._connection.execute(f"""
+                {_writing("pairs", share)}
+                SELECT pair, coalesce(old.event_id, new.event_id) AS event_id, "offset", part, row
+                FROM (SELECT {pair}, "offset" FROM {theirs} {where}) old
+                FULL JOIN (SELECT {pair}, part, row FROM ours {where}) new USING (pair)""")
 
-    columns = f"event_id, {', '.join(_ARRIVAL)}, 0 AS part, rowid AS row"
-    index = connection.sql(f"SELECT {columns} FROM snowplow WHERE collector_tstamp::DATE = '{day}'").to_arrow_table()
-    return _Side(_paired_by_id(connection, index), read)
+    def sides(self, store: Store, day: str, parts: Sequence[Part]) -> Iterator[tuple[_Side, _Side]]:
+        """Yields a day's events in slices, Snowplow's and the lake's. The two of a pair are in the same slice."""
+        spans = _time_slices(parts, BY_ID_ROWS)
+        self._fill("ours", (_lake_side(store, parts, span, _ARRIVAL).index.drop_columns("pair") for span in spans))
+        self._pair(day)
+        for batch in self._connection.sql('FROM pairs ORDER BY part, row, "offset"').to_arrow_reader(BY_ID_ROWS):
+            index = pa.Table.from_batches([batch])
+            old, new = (index.filter(index[name].is_valid()) for name in ("offset", "row"))
+            yield _Side(old, self._theirs.read), _Side(new, partial(_read_from_lake, store, parts))
 
 
 def diff_snowplow(
@@ -285,16 +284,12 @@ def diff_snowplow(
     if not files:
         raise UsageError("There are no files of enriched events at that path.")
     store = snapshot.lake.store
-    with naming_damage(), open_duckdb(store) as connection:
-        _load_snowplow(connection, files)
-        days = connection.execute("SELECT DISTINCT collector_tstamp::DATE::TEXT FROM snowplow ORDER BY 1").fetchall()
-        for (day,) in days:
-            if day is None:
-                raise UsageError("An event in Snowplow's files has no collector_tstamp, so it belongs to no day.")
-            if day in window:
-                parts = snapshot.parts(window=Window(day, day))
-                ours = _lake_side(store, parts, _whole_span(parts), _ARRIVAL)
-                ours = ours._replace(index=_paired_by_id(connection, ours.index))
-                comparison = _Comparison(day, ["etl_tstamp", "v_etl"], partial(_fate, connection, store, parts), raw)
-                comparison.add(_snowplow_side(connection, day), ours)
-                yield comparison.found
+    # The pairs have a connection of their own, since any other query on it would end their stream.
+    with naming_damage(), open_duckdb(store) as connection, open_duckdb(store) as own, TemporaryFile() as copy:
+        pairing = _Pairing(own, SnowplowEvents(connection, copy), files)
+        for day in filter(window.__contains__, pairing.days()):
+            parts = snapshot.parts(window=Window(day, day))
+            comparison = _Comparison(day, ["etl_tstamp", "v_etl"], partial(_fate, connection, store, parts), raw)
+            for old, new in pairing.sides(store, day, parts):
+                comparison.add(old, new)
+            yield comparison.found
