@@ -1,7 +1,7 @@
 """`gc`: enforcing retention in the lake and its destinations, and then deleting the files that nothing needs."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -86,18 +86,21 @@ def _expire_other_loaders(
     going, if_confirmed = Counter[str](), Counter[str]()
     first_day, last_day = retained.expired.events_before, retained.if_confirmed.events_before
     for destination in configured(settings):
-        found = destination.other_rows_before(lake, last_day) if last_day else {}
-        if_confirmed.update(found)
-        if found and confirmation not in confirmed and destination.name not in allowed:
+        is_allowed = confirmation in confirmed or destination.name in allowed
+        # Each count scans the tables, so where all that is due goes, deleting is left to count it.
+        all_go = is_allowed and first_day == last_day
+        due = destination.other_rows_before(lake, last_day) if last_day and not all_go else {}
+        if due and not is_allowed:
             reason = (
                 f"{destination.name} has expired rows that this lake did not write, and that no backfill can bring "
                 "back. To keep them, set `keep_other_loaders: true` under `retention`."
             )
             retained.doubts.append(Doubt(confirmation, reason))
-        elif found and first_day:
-            if not dry_run:
-                destination.open(lake)  # which refuses a table that shows another lake
-            going.update(destination.other_rows_before(lake, first_day, delete=not dry_run))
+        gone: Mapping[str, int] = {}
+        if is_allowed and first_day and (all_go or due):
+            gone = destination.other_rows_before(lake, first_day, delete=not dry_run)
+        going.update(gone)
+        if_confirmed.update(due or gone)
     if confirmation in confirmed and not dry_run:
         _remember_consent(lake, {destination.name for destination in configured(settings)})
     retained.expired = replace(retained.expired, other_loaders=dict(going))

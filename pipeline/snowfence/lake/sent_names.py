@@ -9,7 +9,7 @@ These files are rewritten in place, since they are found by name. No count in th
 
 import gzip
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Container, Iterable
 
 import msgspec
 
@@ -43,7 +43,7 @@ class SentNames:
         in_use: The list's digest of each schema that a remaining failure names.
     """
 
-    def __init__(self, head: Snapshot, people: People, in_use: Set[int]) -> None:
+    def __init__(self, head: Snapshot, people: People, in_use: Container[int]) -> None:
         self._head, self._store, self._people, self._in_use = head, head.lake.store, people, in_use
         columns = head.columns
         self._published = {f"iglu:{each.family}/{version}" for each in columns.columns for version in each.versions}

@@ -5,15 +5,18 @@ import tarfile
 import time
 from datetime import date, timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from snowfence.commit.publish import Publisher
+from snowfence.destinations.bigquery import erasure
 from snowfence.formats.avro import Message
 from snowfence.ingest.archive import store_archive
 from snowfence.jobs import gc as job
 from snowfence.lake.ledger import Lake
 from snowfence.lake.sent_names import SentNames
+from snowfence.maintenance.retention import names
 from snowfence.maintenance.retention.expire import Expirer
 from snowfence.model.settings import Settings
 from snowfence.settings import load_settings
@@ -156,6 +159,17 @@ def test_a_name_that_a_sender_made_up_goes_with_its_last_failure(quick, monkeypa
     assert causes(first) == {"(erased)", "iglu:com.example/both/jsonschema/1-0-0"} and causes(held) == {"(erased)"}
     assert causes(mended) == {"iglu:com.example/item/jsonschema/1-0-0"}
     assert_expired(quick)
+
+
+def test_kept_failures_are_not_read_for_names_that_kept_runs_have(quick, monkeypatch):
+    configure(quick)
+    quick.write("a.log", [hit(1, day=ago(GONE))])
+    quick.run()
+    quick.write("b.log", [hit(2, day=ago(0), co=contexts(entity("unknown", {}))), hit(99, day=ago(0))])
+    quick.run()
+    monkeypatch.setattr(names, "read_columns", lambda *_: pytest.fail("a file of failures was read"))
+    quick.lines("gc")
+    assert quick.events() == [99]
 
 
 def test_a_failure_keeps_its_counts_and_cause_and_comes_back_only_from_its_log(quick):
@@ -376,6 +390,10 @@ def test_other_loaders_rows_expire_once_a_person_has_confirmed_it(quick, dataset
     assert tables_holding(dataset, f"seen-{GONE}-") == []
     removed = f"SELECT SUM(removed) AS rows_ FROM `{table}_changes` WHERE kind = 'retention' AND lake_id IS NULL"
     assert query(removed) == [{"rows_": 2}]
+
+    theirs(106, GONE)
+    with mock.patch.object(erasure, "_count", wraps=erasure._count) as count:
+        assert retention() == [[1], [1]] and count.call_count == 1, "each count scans the table"
 
     theirs(105, GONE)
     configure(quick, "{events: 2d}")

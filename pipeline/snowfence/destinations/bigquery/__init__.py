@@ -79,7 +79,8 @@ class BigQueryDestination(Destination):
     def other_rows_before(self, lake: Lake, day: str, *, delete: bool = False) -> Mapping[str, int]:
         from snowfence.destinations.bigquery.erasure import other_rows_before
 
-        return other_rows_before(self._tables(lake, "retention"), day, delete=delete)
+        # Opening refuses a table that shows another lake.
+        return other_rows_before(self._tables(lake, "retention"), day, (lambda: self.open(lake)) if delete else None)
 
     def gates(self) -> list["Check"]:
         from snowfence.destinations.bigquery.other_loaders import ForeignRows

@@ -128,26 +128,38 @@ def _erase_and_record(tables: Tables, rows: _Rows, kind: str) -> None:
     )
 
 
-def _count(tables: Tables, each: Iterable[_Rows], erase_as: str | None) -> Counter[str]:
-    """Counts the rows by table. With the kind of job to record, it also deletes them."""
+def _erase(tables: Tables, rows: _Rows, kind: str) -> None:
+    if rows.name == tables.name:
+        _erase_and_record(tables, rows, kind)
+    else:
+        rows.query(tables, "DELETE", "erase from")
+
+
+def _count(tables: Tables, each: Iterable[_Rows], if_any: Callable[[_Rows], None]) -> Counter[str]:
+    """Counts the rows by table, and hands on those that exist."""
     counts = Counter[str]()
     for rows in each:
         if found := sum(row["found"] for row in rows.query(tables, "SELECT COUNT(*) AS found", "search")):
-            if erase_as and rows.name == tables.name:
-                _erase_and_record(tables, rows, erase_as)
-            elif erase_as:
-                rows.query(tables, "DELETE", "erase from")
+            if_any(rows)
             counts[str(rows.name)] += found
     return counts
 
 
 def erase_other_rows(tables: Tables, people: People) -> Counter[str]:
     """A job whose staging table loses rows began before the erasure's own move, so it plans again anyway."""
-    return _count(tables, _rows_of(tables, people), "forget")
+    return _count(tables, _rows_of(tables, people), lambda rows: _erase(tables, rows, "forget"))
 
 
-def other_rows_before(tables: Tables, day: str, *, delete: bool) -> Counter[str]:
-    """Backups are included, since a rollback would put their rows back."""
+def other_rows_before(tables: Tables, day: str, before_deleting: Callable[[], None] | None) -> Counter[str]:
+    """Counts the rows, and deletes them if it is told what to do first.
+
+    Backups are included, since a rollback would put their rows back.
+    """
+
+    def expire(rows: _Rows) -> None:
+        if before_deleting:
+            before_deleting()
+            _erase(tables, rows, "retention")
+
     condition: Query = f"collector_tstamp < TIMESTAMP {literal(day)}", {}
-    rows = _other_rows(tables, _LASTING, ["collector_tstamp"], lambda: [condition])
-    return _count(tables, rows, "retention" if delete else None)
+    return _count(tables, _other_rows(tables, _LASTING, ["collector_tstamp"], lambda: [condition]), expire)
