@@ -12,7 +12,7 @@ from snowfence.lake.ledger import Lake
 from snowfence.maintenance.compact import compact
 from tests.enrich.harness import config, write_configs
 from tests.support.cli import snowfence
-from tests.support.logs import NOON, event, pixel, thrift
+from tests.support.logs import NOON, event, event_id, pixel, thrift
 from tests.support.project import DAY, broken, day, hit, item
 
 
@@ -144,15 +144,41 @@ def test_completing_half_a_line_costs_no_earlier_event_whose_schema_has_gone(qui
     check([1, 2, 4, 5], 1)
 
 
-def test_half_a_line_that_loaded_as_an_event_never_stays_beside_the_whole_one(quick):
-    line = pixel(event(2, eid=None))
-    (quick.logs / "a.log").write_bytes(item(1) + b"\n" + line[:-20])
+@pytest.mark.parametrize("stored, has_id", [("alone", True), ("compacted", False), ("beside a duplicate", True)])
+def test_half_a_line_that_loaded_as_an_event_gives_way_to_the_whole_one_and_costs_no_other(quick, stored, has_id):
+    line = pixel(event(2, eid=event_id(2) if has_id else None))
+    earlier = [item(1), hit(3), *[hit(3)] * (stored == "beside a duplicate")]
+    path = quick.write("a.log", earlier)
+    if stored in ("alone", "compacted"):
+        quick.run()
+    path.write_bytes(path.read_bytes() + line[:-20])
     quick.settle("a.log")
-    assert quick.run()["events"] == 2
+    quick.run()
+    assert stored != "compacted" or compact(Lake.open(str(quick.lake)), quiet=timedelta(0))
+
+    def keys():
+        assert quick.one("SELECT sum(added - removed) FROM changes") == quick.one("SELECT count(*) FROM events")
+        return {row["event_key"]: row["record"] for row in quick.lines("sql", "SELECT event_key, record FROM events")}
+
+    before = keys()
     quick.schema(False)
-    quick.write("a.log", [item(1), line])
-    assert [gate["gate"] for gate in quick.run(code=3)["gates"]] == ["loss"]
-    assert quick.one("SELECT count(*) FROM events") == 2
+    quick.write("a.log", [*earlier, line, hit(4)])
+    run = quick.run()
+    assert (run["status"], run["lost"]) == ("published", 0)
+    after = keys()
+    assert [before[key] for key in before.keys() - after.keys()] == [len(earlier)]
+    assert sorted(after[key] for key in after.keys() - before.keys()) == [len(earlier), len(earlier) + 1]
+    quick.text("audit")
+    assert quick.run()["status"] == "unchanged"
+
+    quick.job("rollback", run["run"])
+    assert keys() == before
+    quick.job("promote", run["run"])
+    assert keys() == after
+    quick.schema(True)
+    quick.job("backfill", "--all")
+    assert keys().keys() == after.keys()
+    quick.text("audit")
 
 
 def test_a_cut_archive_is_named_and_holds_the_run_until_it_is_repaired(quick):

@@ -7,7 +7,7 @@ out afresh from the head each time: which slices come, which go, and what become
 import dataclasses
 import gzip
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ import msgspec
 import xxhash
 from msgspec.structs import replace
 
+from snowfence.commit.half_lines import HalfLine
 from snowfence.commit.log_updates import LogUpdate, as_format_2, is_overtaken, update_of
 from snowfence.commit.renamed_logs import superseded
 from snowfence.ingest.plan import Plan, Reading, Sighting
@@ -107,6 +108,8 @@ class Effect:
     sources: set[str] = field(default_factory=set)  # those that it still has something to do with
     reread: set[Cell] = field(default_factory=set)  # where each replaced record has a new outcome
     appended: set[Cell] = field(default_factory=set)  # where rows are replaced only because a half line was completed
+    tails: dict[str, int] = field(default_factory=dict)  # by source, the number of that line
+    to_split: list[HalfLine] = field(default_factory=list)  # those that would take other events with them
     news: bool = False  # whether it has content that is new to the ledger, even an empty file
     expired: int = 0  # sources that are gone, and whose rows stay
     overtaken: int = 0  # sources that another job has since seen with other content
@@ -229,10 +232,13 @@ def _effect_of_recovery(head: Snapshot, parts: list[Part]) -> Effect:
     return Effect(changes, sources={source for _, _, source in arriving})
 
 
-def effect_of(head: Snapshot, proposal: Proposal, keeping_events: Set[Cell] = frozenset()) -> Effect:
+def effect_of(
+    head: Snapshot, proposal: Proposal, keeping_events: Set[Cell] = frozenset(), half_lines: Sequence[HalfLine] = ()
+) -> Effect:
     """Returns what publishing a proposal would change in the lake at `head`. It writes nothing.
 
     On the days and sources in `keeping_events`, the events that it would replace stay live beside its own rows.
+    Those in the parts that hold the `half_lines` leave all the same.
     """
     proposal = within_retention(head, proposal)
     plan, kept = proposal.plan, head.expiry.kept()
@@ -250,7 +256,11 @@ def effect_of(head: Snapshot, proposal: Proposal, keeping_events: Set[Cell] = fr
     tails = {name: each.reading.completes for name, each in steps.updates.items() if each.reading.completes is not None}
     effect, leaving = steps.effect, steps.leaving_slices()
     kept_events = {(day, run, source) for day, run, source in leaving if (day, source) in keeping_events}
-    effect.changes = changes_for(head, parts, arriving, leaving, tails=tails, keeping_events=kept_events)
+    going = {half.part.file for half in half_lines}
+    effect.changes = changes_for(
+        head, parts, arriving, leaving, tails=tails, keeping_events=kept_events, except_in=going
+    )
+    effect.tails, effect.to_split = tails, [half for half in half_lines if not half.has_part_to_itself]
     effect.entries, effect.parking = steps.if_published.changes(), steps.if_held.changes()
     effect.staging = steps.if_staged.changes()
     return effect

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from snowfence.columns.admission import evolve_run
 from snowfence.columns.model import column_settings
 from snowfence.commit.gates import Evidence, check_gates
+from snowfence.commit.half_lines import HalfLine, find_half_line, split_off
 from snowfence.commit.obeying import LateErasure, refuse_during_erasure
 from snowfence.commit.proposal import (
     Cell,
@@ -59,6 +60,7 @@ class Verdict:
     basis: int  # the commit that it was reached on
     run: Run
     changes: dict[str, Any]
+    to_split: Sequence[HalfLine] = ()  # if there are any, it changes nothing, and must be reached again after that
 
 
 def touched_by(results: Iterable[Settled]) -> tuple[int, int] | None:
@@ -125,11 +127,17 @@ class Publisher:
         """
         effect = effect_of(head, proposal)
         results = self._settle(effect.changes)
-        losses = _losses(results, effect.reread)
-        # A half line that loaded as an event cannot stay, since the whole line would then count twice.
-        failing = {cell for cell, loss in losses.items() if loss.events and not loss.vanished_events}
-        if keeping_events := failing & effect.appended:
-            effect = effect_of(head, proposal, keeping_events)
+        keeping_events, half_lines = set[Cell](), list[HalfLine]()
+        for (day, source), loss in _losses(results, effect.reread).items():
+            if loss.events and (day, source) in effect.appended:
+                # A half line that loaded as an event cannot stay, since the whole line would then count twice.
+                tail = effect.tails.get(source) if loss.vanished_events else None
+                found = [] if tail is None else find_half_line(head, day, source, tail)
+                if loss.vanished_events == sum(len(half.rows) for half in found):
+                    keeping_events.add((day, source))
+                    half_lines += found
+        if keeping_events:
+            effect = effect_of(head, proposal, keeping_events, half_lines)
             results = self._settle(effect.changes)
         return effect, results
 
@@ -258,6 +266,8 @@ class Publisher:
             proposal = self.late_erasure.apply(head, self.settings, self.proposal)
         proposal = with_parts(proposal, stripped_in_time(head, self.operation, proposal.report.parts))
         judged, changes = self._judge(head, within_retention(head, proposal)), {}
+        if judged.effect.to_split:
+            return Verdict(head.number, judged.run, {}, judged.effect.to_split)
         earlier = head.run(self.proposal.run) if self._promoting else None
         if earlier and earlier.status == "superseded" and not judged.effect.changes:
             return Verdict(head.number, Run(earlier.run, earlier.kind, "unchanged"), {})
@@ -282,6 +292,9 @@ class Publisher:
             return verdict.changes
 
         head = self.lake.commit(self.operation, build)
+        while verdict and verdict.to_split and not head.run(self.operation):
+            split_off(self.lake, verdict.to_split[0])
+            head = self.lake.commit(self.operation, build)
         if head.run(self.operation):
             run = head.find_run(self.proposal.run)
             if not self._promoting:

@@ -5,7 +5,7 @@ writer that loses the race for a commit settles again only the days whose change
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 
 import msgspec
 import xxhash
@@ -73,6 +73,7 @@ def changes_for(
     recovery: bool = False,
     tails: Mapping[str, int] | None = None,
     keeping_events: Set[SliceId] = frozenset(),
+    except_in: Set[str] = frozenset(),
 ) -> list[Change]:
     """Returns what must be settled to bring in some slices and retire others.
 
@@ -84,8 +85,13 @@ def changes_for(
         recovery: Whether the new rows are retried failures, which are meant to take the place of old rows.
         tails: By source, the number of a half-written last record, which may vanish without being a loss.
         keeping_events: Those of the retired slices whose events and fixes stay all the same.
+        except_in: The files in which they do not stay.
     """
-    changed = _changed_parts(head, add, adding, removing, keeping_events)
+
+    def staying(part: Part) -> Set[SliceId]:
+        return keeping_events if part.kind in ("events", "fixes") and part.file not in except_in else frozenset()
+
+    changed = _changed_parts(head, add, adding, removing, staying)
     by_day: dict[str, dict[str, PartChange]] = defaultdict(dict)
     untimed = {}
     for key, each in changed.items():
@@ -101,7 +107,11 @@ def changes_for(
 
 
 def _changed_parts(
-    head: Snapshot, add: Iterable[Part], adding: set[SliceId], removing: set[SliceId], keeping_events: Set[SliceId]
+    head: Snapshot,
+    add: Iterable[Part],
+    adding: set[SliceId],
+    removing: set[SliceId],
+    staying: Callable[[Part], Set[SliceId]],
 ) -> dict[str, PartChange]:
     """Returns by key the parts in which a slice comes or goes."""
     prefixes = [day_of_parts(day, timed=timed) for day in {day for day, _, _ in removing} for timed in (True, False)]
@@ -111,9 +121,7 @@ def _changed_parts(
     for key, part in (stored | added).items():
         before = stored.get(key) or head.get(key, Part)
         was_live = live_slices([before] if before else [])
-        kept = was_live - removing
-        if part.kind in ("events", "fixes"):
-            kept |= was_live & keeping_events
+        kept = (was_live - removing) | (was_live & staying(part))
         # After a compaction a slice can lie in two parts, and must come back only where it was live.
         brought = live_slices([part]) & adding if key in added else set()
         after = _with_live(before or part, kept | brought)
