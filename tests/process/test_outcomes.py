@@ -146,6 +146,16 @@ def test_envelopes(schemas):
     assert [faults(failure)[0][0] for failure in failures] == ["empty_contexts", "not_entity", "wrong_envelope"]
 
 
+def test_a_time_in_an_unusual_year_is_judged_alike_wherever_it_lies_in_its_batch(tmp_path):
+    write_schema(tmp_path, "timed", {"at": {"type": "string", "format": "date-time"}})
+    loadable = ["2024-03-05T12:00:00Z", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]
+    unloadable = ["0000-06-01T00:00:00Z", "9999-12-31T23:59:59-01:00"]
+    sent = [event(n, co=contexts(entity("timed", {"at": at}))) for n, at in enumerate([*loadable, *unloadable] * 2)]
+    events, failures = process(tomcat(*sent), schemas=(str(tmp_path),))
+    assert [json.loads(row["contexts"])["data"][0]["data"]["at"] for row in events] == loadable * 2
+    assert list(map(faults, failures)) == [[("unloadable_value", "contexts")]] * 4
+
+
 def test_entities_from_user_code_are_validated(schemas):
     def script(events):
         added = [json.dumps(entity("item", {"n": 1})), json.dumps(entity("item", {"n": "one"})), None]

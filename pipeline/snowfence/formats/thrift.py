@@ -128,7 +128,7 @@ def decode(record: Record) -> Request:
     if not record.timed:
         message = "The Thrift record has no time within the years 1 to 9999. Check the collector's clock."
         raise malformed("missing_time", "collector_tstamp", message)
-    headers, network_id = tuple(payload.headers), payload.network_id
+    headers, network_id = payload.headers, payload.network_id
     if network_id and not network_id.islower() and _UUID.fullmatch(network_id):
         network_id = network_id.lower()
     return Request(

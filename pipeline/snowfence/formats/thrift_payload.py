@@ -4,7 +4,6 @@ That decoder cannot say what is wrong with a struct, or read part of one, so `th
 """
 
 import io
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -40,14 +39,14 @@ class Payload(msgspec.Struct, gc=False):
     content_type: str | None = None
     hostname: str | None = None
     network_id: str | None = None
-    headers: Sequence[str] = ()
+    headers: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, fields: Fields) -> "Payload":
         """Takes the fields as `thrift_wire` reads them."""
         values = {name: fields.get(number) for number, name in _BYTES.items()}
         values |= {name: fields[number].decode(errors="replace") for number, name in _TEXTS.items() if number in fields}
-        headers = [header.decode(errors="replace") for header in fields.get(tag(LIST, HEADERS)) or ()]
+        headers = tuple(header.decode(errors="replace") for header in fields.get(tag(LIST, HEADERS)) or ())
         return cls(time=fields.get(tag(I64, TIMESTAMP)), headers=headers, **values)
 
 
@@ -55,7 +54,7 @@ def _layout() -> list[Any]:
     """Describes the struct as Thrift's compiler would: each field's id, type and name, at the position of its id."""
     fields: dict[int, tuple[int, str, Any]] = {number: (STRING, name, "BINARY") for number, name in _BYTES.items()}
     fields |= {number: (STRING, name, "UTF8") for number, name in _TEXTS.items()}
-    fields |= {TIMESTAMP: (I64, "time", None), HEADERS: (LIST, "headers", (STRING, "UTF8", False))}
+    fields |= {TIMESTAMP: (I64, "time", None), HEADERS: (LIST, "headers", (STRING, "UTF8", True))}  # a tuple
     positions: list[Any] = [None] * (max(fields) + 1)
     for number, field in fields.items():
         positions[number] = (number, *field, None)

@@ -80,14 +80,14 @@ class Compiled:
     @cached_property
     def bounds(self) -> jsonschema_rs.Draft4Validator:
         """Refuses the values that the schema allows but its columns cannot hold."""
-        return self._validator(self._bounds(numbers=True))
+        return self._validator(self._bounds(quick=False))
 
     def is_valid(self, data: Any) -> bool:
         return self.rules.is_valid(data) and self.bounds.is_valid(data)
 
-    def check_for_small_numbers(self) -> Callable[[Any], bool]:
-        """Returns a quicker `is_valid`, for data that is known to hold no number past SMALL_NUMBER."""
-        bounds, rules = self._bounds(numbers=False), self.rules
+    def quick_check(self) -> Callable[[Any], bool]:
+        """Returns the function that `Schema.is_plainly_valid` describes."""
+        bounds, rules = self._bounds(quick=True), self.rules
         if not bounds:
             return rules.is_valid
         if self._has_references:  # A reference could carry a bound to a place that it is not meant for.
@@ -95,8 +95,8 @@ class Compiled:
             return lambda data: rules.is_valid(data) and apart.is_valid(data)
         return self._validator(_bounded(self._rewritten, bounds)).is_valid
 
-    def _bounds(self, *, numbers: bool) -> Node:
-        bounds = bounds_of(self._shape, numbers=numbers)
+    def _bounds(self, *, quick: bool) -> Node:
+        bounds = bounds_of(self._shape, quick=quick)
         if self._must_be_object:
             return bounds | {"type": ["object", "null"] if self._shape.nullable else "object"}
         return bounds

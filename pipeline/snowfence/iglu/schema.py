@@ -46,10 +46,10 @@ class Schema:
         self.valid: Callable[[Any], bool] = _guarded(rules, rules.is_valid) if isinstance(rules, Compiled) else _never
 
     @cached_property
-    def valid_with_small_numbers(self) -> Callable[[Any], bool]:
-        """A quicker `valid`, for data that is known to hold no number past SMALL_NUMBER."""
+    def is_plainly_valid(self) -> Callable[[Any], bool]:
+        """A quicker test for data that holds no number past SMALL_NUMBER. What it refuses may still be `valid`."""
         rules = self._rules
-        return _guarded(rules, rules.check_for_small_numbers()) if isinstance(rules, Compiled) else _never
+        return _guarded(rules, rules.quick_check()) if isinstance(rules, Compiled) else _never
 
     @cached_property
     def root(self) -> Place:

@@ -174,25 +174,23 @@ def _is_closed(node: Node) -> bool:
 
 
 # Each tries first a test that usual values pass cheaply: comparing with a huge bound is slow, and so is calling Python.
+_USUAL_YEARS: dict[Kind | None, Node] = {Kind.DATE: {"pattern": "^[1-9]"}, Kind.TIMESTAMP: {"pattern": "^[1-8]"}}
 _BOUNDS: dict[Kind | None, Node] = {
     Kind.INT64: _INT64,
     Kind.FLOAT64: {"anyOf": [{"not": {"type": "integer"}}, _INT64, {"minimum": -1.797e308, "maximum": 1.797e308}]},
-    Kind.DATE: {"anyOf": [{"pattern": "^[1-9]"}, {"format": "loadable-time"}]},
-    Kind.TIMESTAMP: {"anyOf": [{"pattern": "^[1-8]"}, {"format": "loadable-time"}]},
+    **{kind: {"anyOf": [usual, {"format": "loadable-time"}]} for kind, usual in _USUAL_YEARS.items()},
 }
-_NUMBER_BOUNDS = (_BOUNDS[Kind.INT64], _BOUNDS[Kind.FLOAT64])
-SMALL_NUMBER = 9 * 10**18  # A number of at most this size, whole or not, passes both of those.
+SMALL_NUMBER = 9 * 10**18  # A number of at most this size, whole or not, is within its bounds.
 
 
-def bounds_of(shape: Shape, *, numbers: bool = True) -> Node:
+def bounds_of(shape: Shape, *, quick: bool = False) -> Node:
     """Returns a schema that refuses the values of this shape that no column of its type can hold.
 
-    Without `numbers`, it leaves out the bounds on numbers.
+    A `quick` one has no bounds on numbers, and refuses every time in an unusual year.
     """
-    if shape.item and (items := bounds_of(shape.item, numbers=numbers)):
+    if shape.item and (items := bounds_of(shape.item, quick=quick)):
         return {"items": items}
-    children = {key: bounds_of(child, numbers=numbers) for key, child in shape.properties.items()}
+    children = {key: bounds_of(child, quick=quick) for key, child in shape.properties.items()}
     if properties := {key: bounds for key, bounds in children.items() if bounds}:
         return {"properties": properties}
-    own = _BOUNDS.get(shape.kind, {})
-    return own if numbers or own not in _NUMBER_BOUNDS else {}
+    return (_USUAL_YEARS if quick else _BOUNDS).get(shape.kind, {})

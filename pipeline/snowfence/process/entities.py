@@ -203,7 +203,7 @@ class Entities:
             self._events.fail(row, *problems)
             return [_Invalid(entity, places)]
         if schema.uri == entity.schema:
-            checks[entity.schema] = schema.valid_with_small_numbers
+            checks[entity.schema] = schema.is_plainly_valid
         else:
             self._superseded.setdefault(row, {})[entity.schema] = schema.uri
             entity.schema = schema.uri
