@@ -10,7 +10,9 @@ from snowfence.model.limits import MAX_NESTING
 from snowfence.model.outcomes import BadInput, Problem
 
 _decode = msgspec.json.Decoder().decode
-_ESCAPE = re.compile(r"(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\ud800-\udfff]")
+# An escaped pair of surrogates or backslash, which is sound and is captured, or else an escaped surrogate alone.
+_ESCAPE = re.compile(r"\\(?:(u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\)|u[dD][89a-fA-F][0-9a-fA-F]{2})")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _POSITION = re.compile(r"\(byte (\d+)\)")
 
 
@@ -41,8 +43,8 @@ def parse_json(data: str | bytes, field: str = "body") -> Any:
 
 def _mended(data: str | bytes) -> str:
     """Invalid UTF-8 becomes U+FFFD, as does the half of an emoji that JavaScript leaves when it cuts a string."""
-    text = data if isinstance(data, str) else data.decode(errors="replace")
-    return _ESCAPE.sub(lambda match: match[1] or "\ufffd", text.removeprefix("\ufeff"))
+    text = _SURROGATE.sub("\ufffd", data) if isinstance(data, str) else data.decode(errors="replace")
+    return _ESCAPE.sub(lambda match: match[0] if match[1] else "\ufffd", text.removeprefix("\ufeff"))
 
 
 def _not_json(field: str, error: ValueError) -> BadInput:
