@@ -1,6 +1,7 @@
 """Picking a batch's HTTP headers by name. Arrow looks at them all, and Python only at those that are wanted."""
 
 from collections.abc import Callable
+from itertools import compress
 from operator import is_not
 from string import ascii_letters
 from typing import Any, TypeAlias
@@ -19,9 +20,9 @@ def per_request(events: Events, function: Callable[[Lists], pa.Array]) -> pa.Arr
     """Gives `function` the headers of each request, and returns its result for each event."""
     headers = events.headers
     # The events of one request share its headers, and there may be thousands of them.
-    starts_request = np.fromiter(map(is_not, headers, [None, *headers]), bool, len(headers))
-    lists = pa.array([headers[row] for row in np.flatnonzero(starts_request).tolist()], pa.list_(pa.string()))
-    return function(lists).take(np.cumsum(starts_request) - 1)
+    starts_request = bytes(map(is_not, headers, [None, *headers]))
+    results = function(pa.array(list(compress(headers, starts_request)), pa.list_(pa.string())))
+    return results.take(np.cumsum(np.frombuffer(starts_request, bool)) - 1)
 
 
 def _only(lists: Lists, keep: pa.Array) -> Lists:
