@@ -13,7 +13,7 @@ that has something to read.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 if TYPE_CHECKING:
     from snowfence.jobs import backfill as backfill
