@@ -1,6 +1,7 @@
 """The table follows the ledger."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -130,6 +131,28 @@ def test_a_copy_takes_the_place_of_a_rolled_back_row(project):
     project.assert_level([1, 2, 3])
     project.do("rollback", first["run"])
     project.assert_level([2, 3])
+
+
+def test_a_completed_line_replaces_the_row_of_its_half_and_no_other(project):
+    def apps():
+        return {row["event_id"]: row["app_id"] for row in project.select("event_id, app_id")}
+
+    earlier = logs.tomcat(with_entity(1, "coupon", {"code": "a"}))
+    line = logs.pixel(logs.event(2, aid=None) | {"aid": "shop"})
+    project.schema("coupon", {"code": {"type": "string"}})
+    path = logs.write_log(project.logs / "a", [earlier])
+    path.write_bytes(path.read_bytes() + line[: line.index(b"aid=shop")] + b"aid=sh")
+    os.utime(path, (0, 0))  # a file that is still growing would wait
+    project.run()
+    assert apps() == {logs.event_id(1): "shop", logs.event_id(2): "sh"}
+    first = stamps(project)
+
+    project.schema("coupon", {"code": {"type": "integer"}})
+    logs.write_log(path, [earlier, line])
+    project.run()
+    project.assert_level([1, 2])
+    assert set(apps().values()) == {"shop"}
+    assert stamps(project)[logs.event_id(1)] == first[logs.event_id(1)]
 
 
 def test_an_old_lake_and_a_table_left_behind_catch_up(project):

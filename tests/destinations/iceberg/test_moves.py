@@ -9,7 +9,7 @@ from snowfence.destinations import differences, update
 from snowfence.lake.ledger import Lake
 from tests.support import cli
 from tests.support.iceberg import by_polars, by_pyiceberg, data_files, numbers_in, open_table
-from tests.support.logs import contexts, entity, unstruct, write_schema
+from tests.support.logs import contexts, entity, event, pixel, unstruct, write_schema
 from tests.support.project import broken, day, hit, item
 
 
@@ -60,6 +60,22 @@ def test_rolling_back_the_only_run_leaves_an_empty_table(project, shown):
     project.job("promote", run)
     assert shown() == apps(1, 2)
     assert operations(project) == ["append", "delete", "append"]
+
+
+def test_a_completed_line_replaces_the_row_of_its_half_and_no_other(project, shown):
+    line = pixel(event(2, aid=None) | {"aid": "shop"})
+    path = project.write("a", [item(1), hit(3)])
+    path.write_bytes(path.read_bytes() + line[: line.index(b"aid=shop")] + b"aid=sh")
+    project.settle("a")
+    project.run()
+    assert shown() == apps(1, 3) | {2: "sh"}
+
+    project.schema(False)
+    project.write("a", [item(1), hit(3), line, hit(4)])
+    run = project.run()["run"]
+    assert shown() == apps(1, 2, 3, 4)
+    project.lines("rollback", run)
+    assert shown() == apps(1, 3) | {2: "sh"}
 
 
 def test_a_query_for_one_day_opens_that_days_files(project, clickhouse):
