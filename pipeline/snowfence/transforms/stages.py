@@ -18,6 +18,7 @@ from snowfence.ingest.resume import note_report
 from snowfence.ingest.set_aside import begin_try, end_try
 from snowfence.lake.entries import StageCounts
 from snowfence.model.outcomes import Stage
+from snowfence.model.runtime import release_memory
 from snowfence.transforms.gather import keyed
 
 
@@ -74,6 +75,7 @@ class ReadFn(Step):
 
         for item in read_task(self.context.lake.store if self.context.lake else None, job, task, progress):
             if isinstance(item, Report):
+                release_memory()  # the batches are done, and a report of many files is large
                 self.checkpoint(job, item)
                 yield TaggedOutput("reports", (job.run, TaskRead(item)))
             else:
