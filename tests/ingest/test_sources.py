@@ -100,8 +100,8 @@ def test_half_a_line_waits_while_the_file_grows(quick):
 
 
 def test_half_a_line_fails_once_the_file_is_still_and_heals_if_it_grows_after_all(quick):
-    path, line = quick.write("a.log", [hit(1)]), hit(2)
-    path.write_bytes(path.read_bytes() + line[:-30])
+    line = hit(2)
+    quick.write("a.log", [hit(1)], unfinished=line[:-30])
     quick.run()
     quick.settle("a.log")
     assert counts(quick.run()) == ("published", 1, 0, 1, 0)
@@ -112,8 +112,7 @@ def test_half_a_line_fails_once_the_file_is_still_and_heals_if_it_grows_after_al
 
 @pytest.mark.parametrize("undone", ["the completion", "the completion, after a compaction", "the first run", None])
 def test_completing_half_a_line_costs_no_earlier_event_whose_schema_has_gone(quick, undone):
-    path = quick.write("a.log", [item(1), hit(2), broken(3)])
-    path.write_bytes(path.read_bytes() + hit(4)[:-30])
+    quick.write("a.log", [item(1), hit(2), broken(3)], unfinished=hit(4)[:-30])
     quick.settle("a.log")
     first = quick.run()["run"]
     quick.schema(False)

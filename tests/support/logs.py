@@ -70,9 +70,10 @@ def thrift(*events, ms=NOON, path=TP2, query=None, body=None, content_type=None,
     return b"".join(fields) + b"\0"
 
 
-def write_log(path, lines):
+def write_log(path, lines, unfinished=b""):
+    """`unfinished` is the start of one more line, which has no ending yet."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    data = b"".join(line + b"\n" for line in lines)
+    data = b"".join(line + b"\n" for line in lines) + unfinished
     path.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
     return path
 

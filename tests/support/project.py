@@ -53,8 +53,8 @@ class Project:
         if not present:
             path.unlink()
 
-    def write(self, name, records):
-        return write_log(self.logs / name, records)
+    def write(self, name, records, unfinished=b""):
+        return write_log(self.logs / name, records, unfinished)
 
     def settle(self, name):
         """Makes a file old enough to have stopped growing."""

@@ -140,8 +140,7 @@ def test_a_completed_line_replaces_the_row_of_its_half_and_no_other(project):
     earlier = logs.tomcat(with_entity(1, "coupon", {"code": "a"}))
     line = logs.pixel(logs.event(2, aid=None) | {"aid": "shop"})
     project.schema("coupon", {"code": {"type": "string"}})
-    path = logs.write_log(project.logs / "a", [earlier])
-    path.write_bytes(path.read_bytes() + line[: line.index(b"aid=shop")] + b"aid=sh")
+    path = logs.write_log(project.logs / "a", [earlier], unfinished=line[: line.index(b"aid=shop")] + b"aid=sh")
     os.utime(path, (0, 0))  # a file that is still growing would wait
     project.run()
     assert apps() == {logs.event_id(1): "shop", logs.event_id(2): "sh"}

@@ -64,8 +64,7 @@ def test_rolling_back_the_only_run_leaves_an_empty_table(project, shown):
 
 def test_a_completed_line_replaces_the_row_of_its_half_and_no_other(project, shown):
     line = pixel(event(2, aid=None) | {"aid": "shop"})
-    path = project.write("a", [item(1), hit(3)])
-    path.write_bytes(path.read_bytes() + line[: line.index(b"aid=shop")] + b"aid=sh")
+    project.write("a", [item(1), hit(3)], unfinished=line[: line.index(b"aid=shop")] + b"aid=sh")
     project.settle("a")
     project.run()
     assert shown() == apps(1, 3) | {2: "sh"}
